@@ -1,0 +1,193 @@
+"""Everything that the service asks of the database. No call hangs: it answers or raises a 503."""
+
+import secrets
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from msgspec.structs import asdict
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
+from sqlalchemy.exc import IntegrityError, SQLAlchemyError
+
+from receivers.api import Event, PageQuery, RunQuery, Unmatched
+from receivers.records import Outcome, RunRecord, now
+from receivers.store import journal, schema
+from receivers.store.batcher import ANSWER_SECONDS, Batcher
+from receivers.store.database import CONNECTIONS, Database, cause, unavailable
+from receivers.store.tables import events, runs, unmatched
+
+MAX_UNMATCHED = 200
+
+T = TypeVar("T")
+AnySelect = Select[*tuple[Any, ...]]
+
+_RUN_COLUMNS = [*journal.LOCKED_COLUMNS, runs.c.created_at, runs.c.closed_at]
+_BRIEF_RUNS = select(*_RUN_COLUMNS, runs.c.brief_diagnostics)
+_WHOLE_RUNS = select(
+    *_RUN_COLUMNS, func.coalesce(runs.c.long_diagnostics, runs.c.brief_diagnostics)
+)
+_EVENTS = select(*(events.c[name] for name in Event.__struct_fields__))
+_IS_OPEN = runs.c.closed_by.is_(None)
+
+
+class Store:
+    def __init__(self, address: str) -> None:
+        self._database = Database(address)
+        schema.migrate(self._database)
+        self._batcher = Batcher(self._database.writing, journal.write)
+        # Queries run on these threads so that a request can give up on a frozen database.
+        self._workers = ThreadPoolExecutor(CONNECTIONS - 1, thread_name_prefix="query")
+
+    def close(self) -> None:
+        self._batcher.close()
+        self._workers.shutdown(wait=False, cancel_futures=True)
+        self._database.engine.dispose()
+
+    def journal(self, run_id: str, decide: journal.Decide) -> Outcome:
+        """Lock the run, call `decide` (again on a retry), and commit the run with its event."""
+        try:
+            return self._batcher.submit((run_id, decide))
+        except SQLAlchemyError as error:
+            raise unavailable(f"failed ({cause(error)})") from None
+
+    def add_run(self, run: RunRecord) -> bool:
+        """False if the id is in use."""
+        try:
+            run.number = self._write(lambda connection: _insert_run(connection, run))
+        except IntegrityError:
+            return False
+        return True
+
+    def run(self, run_id: str, *, brief: bool = False) -> RunRecord | None:
+        rows = self._read((_BRIEF_RUNS if brief else _WHOLE_RUNS).where(_has_id(run_id)))
+        return RunRecord(*rows[0]) if rows else None
+
+    def runs(self, query: RunQuery) -> tuple[list[RunRecord], int | None]:
+        """A page of runs, newest first, and the next page's cursor."""
+        statement = _BRIEF_RUNS.order_by(runs.c.number.desc())
+        for name in ("profile", "status", "task_id"):
+            if (value := getattr(query, name)) is not None:
+                statement = statement.where(runs.c[name] == value)
+        if query.open is not None:
+            statement = statement.where(_IS_OPEN if query.open else ~_IS_OPEN)
+        if query.older_than is not None:
+            born_by = now() - timedelta(seconds=query.older_than)
+            statement = statement.where(runs.c.created_at <= born_by)
+        if query.cursor is not None:
+            statement = statement.where(runs.c.number < query.cursor)
+        rows, cursor = self._page(statement, query.limit, "number")
+        return [RunRecord(*row) for row in rows], cursor
+
+    def count_open(self, at_most: int) -> int:
+        some = select(runs.c.number).where(_IS_OPEN).limit(at_most).subquery()
+        return int(self._read(select(func.count()).select_from(some))[0][0])
+
+    def still_open(self, run_ids: Collection[str]) -> set[str]:
+        rows = self._read(select(runs.c.id, runs.c.closed_by).where(runs.c.id.in_(run_ids)))
+        return {run_id for run_id, closed_by in rows if closed_by is None}
+
+    def change_run(self, run_id: str, change: Callable[[RunRecord], None]) -> None:
+        """Let `change` set the task id, decoys and faults of the locked run, if there is one."""
+
+        def work(connection: Connection) -> None:
+            for run in journal.lock(connection, [run_id]).values():
+                change(run)
+                values = {"task_id": run.task_id, "decoys": run.decoys, "faults": run.faults}
+                connection.execute(update(runs).where(runs.c.number == run.number), values)
+
+        self._write(work)
+
+    def delete_run(self, run_id: str) -> bool:
+        statement = delete(runs).where(_has_id(run_id))
+        return self._write(lambda connection: connection.execute(statement).rowcount > 0)
+
+    def events(self, run: RunRecord, query: PageQuery) -> tuple[list[Event], int | None]:
+        statement = _EVENTS.where(
+            events.c.run_number == run.number, events.c.seq > (query.cursor or 0)
+        ).order_by(events.c.seq)
+        rows, cursor = self._page(statement, query.limit, "seq")
+        return [Event(*row) for row in rows], cursor
+
+    def body(self, run: RunRecord, seq: int) -> bytes | None:
+        rows = self._read(
+            select(events.c.body).where(events.c.run_number == run.number, events.c.seq == seq)
+        )
+        return rows[0][0] if rows else None
+
+    def add_unmatched(self, request: Unmatched) -> None:
+        def work(connection: Connection) -> None:
+            added = insert(unmatched).returning(unmatched.c.number)
+            number = connection.execute(added, asdict(request)).scalar_one()
+            connection.execute(
+                delete(unmatched).where(unmatched.c.number <= number - MAX_UNMATCHED)
+            )
+
+        self._write(work)
+
+    def unmatched(self, query: PageQuery) -> tuple[list[Unmatched], int | None]:
+        statement = select(unmatched).order_by(unmatched.c.number.desc())
+        if query.cursor is not None:
+            statement = statement.where(unmatched.c.number < query.cursor)
+        rows, cursor = self._page(statement, query.limit, "number")
+        return [Unmatched(*row[1:]) for row in rows], cursor
+
+    def probe(self) -> None:
+        """Commit a run and its removal: a locked or full database would still answer a read."""
+
+        def work(connection: Connection) -> None:
+            probe = RunRecord(f"probe {secrets.token_hex(8)}", "", None, "")
+            number = _insert_run(connection, probe)
+            connection.execute(delete(runs).where(runs.c.number == number))  # reaches events too
+
+        self._write(work)
+
+    def _page(self, statement: AnySelect, limit: int, key: str) -> tuple[Sequence[Any], int | None]:
+        rows = self._read(statement.limit(limit + 1))
+        return rows[:limit], getattr(rows[limit - 1], key) if len(rows) > limit else None
+
+    def _read(self, statement: AnySelect) -> Sequence[Any]:
+        def work() -> Sequence[Any]:
+            with self._database.engine.connect() as connection:
+                return connection.execute(statement).all()
+
+        return self._in_time(work)
+
+    def _write(self, write: Callable[[Connection], T]) -> T:
+        def work() -> T:
+            with self._database.writing() as connection:
+                return write(connection)
+
+        return self._in_time(work)
+
+    def _in_time(self, work: Callable[[], T]) -> T:
+        future = self._workers.submit(work)
+        try:
+            return future.result(ANSWER_SECONDS)
+        except TimeoutError:
+            future.cancel()
+            raise unavailable(f"did not answer in {ANSWER_SECONDS} s") from None
+        except IntegrityError:
+            raise
+        except SQLAlchemyError as error:
+            raise unavailable(f"failed ({cause(error)})") from None
+
+
+def _has_id(run_id: str) -> ColumnElement[bool]:
+    return runs.c.id.in_(journal.possible_ids([run_id]))
+
+
+def _insert_run(connection: Connection, run: RunRecord) -> int:
+    values = {column.name: getattr(run, column.name) for column in _RUN_COLUMNS}
+    del values["number"]
+    number: int = connection.execute(insert(runs).returning(runs.c.number), values).scalar_one()
+    return number

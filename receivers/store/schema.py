@@ -1,0 +1,46 @@
+"""Bring a database to this release's schema at start."""
+
+from sqlalchemy import Connection, inspect, text
+from sqlalchemy.exc import SQLAlchemyError
+
+from receivers.contract import SetupError
+from receivers.store.database import Database, cause
+from receivers.text import quote
+
+# Oldest first; a test holds this to alembic/versions. It spares a current database the import of
+# Alembic, which is a large part of the start-up time.
+REVISIONS = ("0001",)
+
+
+def migrate(database: Database) -> None:
+    try:
+        with database.engine.connect() as connection:
+            if _revision(connection, database) == REVISIONS[-1]:
+                return
+
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config()
+        config.set_main_option("script_location", "receivers:migrations")
+        with database.migrating() as connection:
+            _revision(connection, database)  # a newer release may have got the lock first
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+    except SQLAlchemyError as error:
+        raise SetupError(f"Cannot open the database {database.name}: {cause(error)}") from None
+    finally:
+        database.engine.dispose()  # a WSGI server may fork next, and must not share connections
+
+
+def _revision(connection: Connection, database: Database) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if revision is not None and revision not in REVISIONS:
+        raise SetupError(
+            f"The database {database.name} is from a newer release or another program (schema "
+            f"{quote(revision)}; this release has {REVISIONS[-1]}). Upgrade callback-receivers, "
+            "or use another database."
+        )
+    return revision

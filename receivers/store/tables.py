@@ -1,0 +1,129 @@
+"""The tables as they are today. A change here needs a new migration in alembic/versions."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
+
+from receivers import jsontext
+from receivers.api import Caution, Fault
+
+
+class Instant(TypeDecorator[datetime]):
+    """A time in UTC. SQLite forgets the zone, and PostgreSQL answers in the session's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        if value is None:
+            return None
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+class Document(TypeDecorator[Any]):
+    """JSON as ASCII text, since JSONB refuses NUL and half an emoji. An empty value is NULL."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, shape: Any, empty: Any) -> None:
+        super().__init__()
+        self.shape = shape
+        self.empty = empty
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return jsontext.dumps(value) if value else None
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return self.empty() if value is None else msgspec.convert(json.loads(value), self.shape)
+
+
+# SQLite numbers rows by itself only for INTEGER.
+Key = BigInteger().with_variant(Integer, "sqlite")
+
+metadata = MetaData()
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("number", Key, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("profile", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("task_id", Text),
+    Column("token_hash", Text, nullable=False),
+    Column("reason_kinds", Document(list[str], list)),
+    Column("decoys", Document(dict[str, str], dict)),
+    Column("faults", Document(list[Fault], list)),
+    Column("last_seq", BigInteger, nullable=False),
+    Column("accepted", BigInteger, nullable=False),
+    Column("refused", BigInteger, nullable=False),
+    Column("unauthenticated", BigInteger, nullable=False),
+    Column("closed_by", Text),
+    Column("created_at", Instant, nullable=False),
+    Column("closed_at", Instant),
+    # A summary can run to megabytes. Lists read the brief copy; the whole is kept if it is longer.
+    Column("brief_diagnostics", Document(dict[str, Any], dict)),
+    Column("long_diagnostics", Document(dict[str, Any], dict)),
+    Index("runs_by_id", "id", unique=True),
+    Index("runs_by_task", "task_id"),
+    Index("runs_by_status", "status", "number"),
+    Index(
+        "open_runs",
+        "number",
+        sqlite_where=text("closed_by IS NULL"),
+        postgresql_where=text("closed_by IS NULL"),
+    ),
+    sqlite_autoincrement=True,  # a deleted run's number is never handed to another
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("run_number", Key, ForeignKey("runs.number", ondelete="CASCADE"), primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("callback", Text, nullable=False),
+    Column("effect", Text, nullable=False),
+    Column("http_status", Integer),
+    Column("code", Text),
+    Column("rule", Text, nullable=False),
+    Column("mark", Text, nullable=False),
+    Column("detail", Text),
+    Column("warnings", Document(list[Caution], list)),
+    Column("fault", Document(Fault, type(None))),
+    Column("status_before", Text, nullable=False),
+    Column("status_after", Text, nullable=False),
+    Column("user_agent", Text),
+    Column("body_size", BigInteger),
+    Column("received_at", Instant, nullable=False),
+    Column("body", LargeBinary),  # last, so that SQLite reads the rest without it
+)
+
+unmatched = Table(
+    "unmatched",
+    metadata,
+    Column("number", Key, primary_key=True),
+    Column("method", Text, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("http_status", Integer, nullable=False),
+    Column("code", Text, nullable=False),
+    Column("user_agent", Text),
+    Column("received_at", Instant, nullable=False),
+)
