@@ -1,0 +1,3 @@
+from receivers.cli import main
+
+main(prog_name="receivers")

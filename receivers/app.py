@@ -1,0 +1,46 @@
+"""The one place where the profiles, the store and the views are put together."""
+
+from collections.abc import Callable
+
+from flask import Flask, Request
+from werkzeug.routing import MapAdapter
+
+import mai_profile
+import mb_profile
+from receivers.service import Service
+from receivers.settings import Settings
+from receivers.store import Store
+from receivers.web import callbacks, control, errors, guard
+
+PROFILES = {profile.name: profile for profile in (mai_profile.PROFILE, mb_profile.PROFILE)}
+
+
+class _AnyHostFlask(Flask):
+    """Routes by path alone. Werkzeug would refuse a Host that is not a valid domain name."""
+
+    def create_url_adapter(self, request: Request | None) -> MapAdapter | None:
+        if request is None:
+            return None
+        return self.url_map.bind(
+            "localhost", request.script_root, default_method=request.method, path_info=request.path
+        )
+
+
+def create_service(settings: Settings) -> Service:
+    """Open the database and migrate it."""
+    return Service(settings, PROFILES, Store(settings.database))
+
+
+def create_app(service: Service, log: Callable[[str], None]) -> Flask:
+    app = _AnyHostFlask(__name__, static_folder=None)
+    app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
+    # A sender may not follow a redirect, so we never send one of our own.
+    app.url_map.strict_slashes = False
+    app.url_map.merge_slashes = False
+    app.url_map.converters["profile"] = callbacks.ProfileConverter
+
+    app.register_blueprint(callbacks.blueprint(service, log))
+    app.register_blueprint(control.health_blueprint(service))
+    app.register_blueprint(guard.protect(control.blueprint(service), service.settings))
+    errors.register(app, service, log)
+    return app

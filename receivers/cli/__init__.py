@@ -1,0 +1,35 @@
+"""The `receivers` command. A subcommand's module is imported only when it is asked for."""
+
+import io
+import sys
+from importlib import import_module
+
+import click
+
+from receivers import __version__
+
+_COMMANDS = {
+    "serve": "serve",
+    "demo": "demo",
+    "runs": "runs",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="callback-receivers")
+def main() -> None:
+    """Reference receivers for Tobatsu's callbacks to Mai and MB."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a sender's text may not fit the terminal's codec
+        sys.stdout.reconfigure(errors="backslashreplace")

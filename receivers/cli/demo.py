@@ -1,0 +1,62 @@
+"""receivers demo"""
+
+import json
+import textwrap
+
+import click
+import urllib3
+
+from receivers import samples, transport
+from receivers.client import Client
+from receivers.contract import DIAGNOSES, PLATFORM_TERMINAL, result_callback
+
+_STORY = """\
+Incident 63e5: an agent marked its own task failed and exited 0. The job counted as a success, so
+no callback was sent and the caller's run stayed open. This is what should have happened."""
+
+
+@click.command()
+def demo() -> None:
+    """Play the 63e5 story on both profiles, over HTTP, with no set-up."""
+    from receivers.app import PROFILES
+    from receivers.server import Server
+
+    click.echo(_STORY)
+    with Server() as server:
+        for profile in PROFILES.values():
+            _play(Client(server.url), profile.name, profile.title)
+    click.echo("\nNext: `receivers serve` runs them for you, with an inspector and the spec.")
+
+
+def _play(client: Client, profile: str, title: str) -> None:
+    run = client.create_run(profile)
+    http = urllib3.PoolManager()
+    click.secho(f"\n{title} opens {run.id} for {run.task_id}", bold=True)
+
+    def post(story: str, callback: str, body: object) -> None:
+        url, data = run.callbacks[callback], json.dumps(body).encode()
+        transport.request(http, "POST", url, transport.headers(run.token), data, timeout=10)
+        event = client.events(run.id)[-1]
+        click.echo(f"  {story}")
+        outcome = textwrap.indent(textwrap.fill(f"POST {callback}: {event}", 94), " " * 4)
+        click.secho(outcome, fg="red" if event.code else "green")
+
+    notice = samples.notice(run.task_id, run.id)
+    if "delivery_update" in run.callbacks:
+        post("The agent reports progress.", "delivery_update", {"text": "half way"})
+    post(
+        "The agent fails its task and exits 0. Tobatsu sends a reason kind of its own invention.",
+        PLATFORM_TERMINAL,
+        notice | {"terminal_reason_kind": "agent_failed"},
+    )
+    diagnosis = client.get_run(run.id).diagnosis
+    click.echo(
+        f"  A callback arrived, yet the run is open ({diagnosis}).\n    {DIAGNOSES[diagnosis]}"
+    )
+    post("Tobatsu sends the agreed notice.", PLATFORM_TERMINAL, notice)
+    post(
+        "A result arrives late, and changes nothing.", result_callback(run.callbacks), {"ok": True}
+    )
+    final = client.get_run(run.id)
+    turn = f", and its turn is {final.turn}" if final.turn else ""
+    click.echo(f"  The run is {final.status}, closed by {final.closed_by}{turn}.")

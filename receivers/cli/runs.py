@@ -1,0 +1,212 @@
+"""receivers runs create|list|show|bind|wait|delete"""
+
+import functools
+import json
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, get_args
+
+import click
+import msgspec
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from receivers import jsontext, samples, timeline
+from receivers.api import Run
+from receivers.cli import options
+from receivers.client import Client, ClientError
+from receivers.contract import DIAGNOSES, Status
+from receivers.settings import DEFAULT_URL
+from receivers.text import cut, printable
+
+
+@click.group()
+def runs() -> None:
+    """Create, read and wait for runs on a running server."""
+
+
+def _with_client(command: Callable[..., None]) -> Callable[..., None]:
+    @click.option(
+        "--url", default=DEFAULT_URL, show_default=True, envvar="RECEIVERS_URL", show_envvar=True
+    )
+    @options.admin_token
+    @options.as_json
+    @functools.wraps(command)
+    def connected(url: str, admin_token: str | None, **arguments: Any) -> None:
+        with options.reporting(ClientError):
+            command(Client(url, admin_token=admin_token), **arguments)
+
+    return connected
+
+
+def _parse_faults(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[Any]:
+    try:
+        return [json.loads(text) for text in texts]
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"not JSON: {error}. Try '{{\"status\": 503}}'.") from None
+
+
+@runs.command()
+@click.argument("name", metavar="[PROFILE]", required=False)
+@click.option("--profile", help="mai or mb; the same as the argument.")
+@click.option("--id", "run_id", help="Generated if left out.")
+@click.option("--task-id", help="Generated if left out.")
+@click.option("--unbound", is_flag=True, help="Leave the run without a task id, to bind later.")
+@click.option("--reason-kind", metavar="NAME", multiple=True, help="Accept this one too.")
+@click.option(
+    "--fault",
+    metavar="JSON",
+    multiple=True,
+    callback=_parse_faults,
+    help="""Such as '{"status": 503, "times": 2}'. Repeatable.""",
+)
+@_with_client
+def create(
+    client: Client,
+    name: str | None,
+    profile: str | None,
+    run_id: str | None,
+    task_id: str | None,
+    unbound: bool,
+    reason_kind: tuple[str, ...],
+    fault: list[Any],
+    as_json: bool,
+) -> None:
+    """Open a run on mai or mb, and print its URLs and token."""
+    profile = name or profile
+    if not profile:
+        raise click.UsageError("Name a profile: `receivers runs create mai` or `... create mb`.")
+    if unbound and task_id:
+        raise click.UsageError("Give --task-id or --unbound, not both.")
+    run = client.create_run(
+        profile,
+        id=run_id,
+        task_id=None if unbound else task_id or msgspec.UNSET,
+        reason_kinds=reason_kind,
+        faults=fault,
+    )
+    if as_json:
+        return _echo_json(run)
+    _echo_fields({**_fields(run), "token (shown once)": run.token, **run.callbacks})
+    click.echo(f"\nClose it with:\n\n{samples.curl_line(run)}")
+
+
+@runs.command("list")
+@click.option("--profile")
+@click.option("--status", type=click.Choice(get_args(Status)))
+@click.option("--task-id")
+@click.option("--open", "only_open", is_flag=True, help="Only runs that nothing has closed.")
+@click.option("--older-than", metavar="SECONDS", type=options.Seconds(0))
+@click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
+@_with_client
+def list_runs(client: Client, only_open: bool, limit: int, as_json: bool, **filters: Any) -> None:
+    """List runs, newest first."""
+    found = list(islice(client.list_runs(open=only_open or None, **filters), limit + 1))
+    if as_json:
+        _echo_json({"runs": found[:limit]})
+    elif found:
+        _echo_table(found[:limit])
+    else:
+        click.echo("No runs match. Open one with: receivers runs create mai")
+    if len(found) > limit:
+        click.echo(f"These are the newest {limit}; --limit shows more.", err=True)
+
+
+@runs.command()
+@click.argument("run_id", metavar="ID")
+@_with_client
+def show(client: Client, run_id: str, as_json: bool) -> None:
+    """Print a run and its timeline."""
+    run, events = client.get_run(run_id), client.events(run_id)
+    if as_json:
+        return _echo_json({**msgspec.structs.asdict(run), "events": events})
+    _echo_fields({**_fields(run), **run.diagnostics})
+    click.echo("\n".join(["", "Timeline:", *timeline.lines(events, limit=None)]))
+
+
+@runs.command()
+@click.argument("run_id", metavar="ID")
+@click.argument("task_id")
+@_with_client
+def bind(client: Client, run_id: str, task_id: str, as_json: bool) -> None:
+    """Give a run its task id."""
+    run = client.update_run(run_id, task_id=task_id)
+    if as_json:
+        return _echo_json(run)
+    _echo_fields(_fields(run))
+
+
+@runs.command()
+@click.argument("run_id", metavar="ID")
+@click.option("--timeout", metavar="S", type=options.Seconds(0), default=30, show_default=True)
+@_with_client
+def wait(client: Client, run_id: str, timeout: float, as_json: bool) -> None:
+    """Wait for a run to close. If it does not, say why and exit 1."""
+    result = client.wait(run_id, timeout)
+    run = result.run
+    if as_json:
+        _echo_json(result)
+    elif result.closed:
+        click.echo(printable(f"{run.id} is {run.status}, closed by {run.closed_by}."))
+    else:
+        click.echo(printable(f"{run.id} is still {run.status}: {_diagnosis(run)}"))
+        click.echo("\n".join(timeline.lines(client.events(run_id))))
+    if not result.closed:
+        raise SystemExit(1)
+
+
+@runs.command()
+@click.argument("run_id", metavar="ID")
+@_with_client
+def delete(client: Client, run_id: str, as_json: bool) -> None:
+    """Remove a run and its events."""
+    client.delete_run(run_id)
+    if as_json:
+        return _echo_json({"deleted": run_id})
+    click.echo(f"Deleted {run_id}.")
+
+
+def _diagnosis(run: Run) -> str:
+    return f"{run.diagnosis}. {DIAGNOSES[run.diagnosis]}"
+
+
+def _fields(run: Run) -> dict[str, object]:
+    return {
+        "run": run.id,
+        "profile": run.profile,
+        "status": run.status,
+        "task id": run.task_id or "(not bound)",
+        "turn": run.turn,
+        "closed by": run.closed_by,
+        "open because": None if run.closed_by else _diagnosis(run),
+    }
+
+
+def _echo_json(value: object) -> None:
+    click.echo(jsontext.dumps(value, indent=2))
+
+
+def _echo_fields(fields: dict[str, object]) -> None:
+    """Never wrapped, so that a URL or a token can be copied."""
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        if value is not None:
+            label = click.style(printable(name).ljust(width), dim=True)
+            click.echo(f"{label}  {printable(cut(str(value), 2000))}")
+
+
+def _echo_table(found: list[Run]) -> None:
+    headings = ("Profile", "Status", "Closed by / why open", "Refusals", "Created (UTC)")
+    table = Table(Column("Run", no_wrap=True), *headings, box=None, pad_edge=False)
+    for run in found:
+        cells = (
+            *(run.id, run.profile, run.status, run.closed_by or run.diagnosis),
+            *(str(run.refusals), f"{run.created_at:%Y-%m-%d %H:%M:%S}"),
+        )
+        style = None if run.closed_by else "yellow"
+        table.add_row(*(Text(printable(cell)) for cell in cells), style=style)
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a pipe has no edge to wrap at
+    console.print(table)

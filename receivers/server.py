@@ -1,0 +1,70 @@
+"""Both receivers on a real socket, inside this process."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from tempfile import TemporaryDirectory
+
+from receivers.app import create_app, create_service
+from receivers.contract import MAX_BODY, SetupError
+from receivers.hosting import Listener
+from receivers.settings import DEFAULT_HOST, MAX_CONTROL_BODY, Settings, is_loopback
+from receivers.text import printable
+from receivers.waiting import MAX_HELD
+
+__all__ = ["Server", "SetupError"]
+
+# Waits and delays each hold a thread, and must never leave callbacks without one.
+THREADS = MAX_HELD + 64
+
+
+class Server:
+    """Accepts connections from construction until `stop()` or the end of a `with` block.
+
+    Port 0 picks a free port. Without a `database` URL, a temporary SQLite file is used.
+    `log` gets one line for each callback.
+    """
+
+    url: str
+
+    def __init__(
+        self,
+        *,
+        host: str = DEFAULT_HOST,
+        port: int = 0,
+        database: str | None = None,
+        reason_kinds: Sequence[str] = (),
+        max_body: int = MAX_BODY,
+        public_url: str | None = None,
+        admin_token: str | None = None,
+        log: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        if not is_loopback(host) and not admin_token:
+            raise SetupError(
+                f"The host {printable(host)} is not loopback, so others could drive the control "
+                "API. Set --admin-token or RECEIVERS_ADMIN_TOKEN."
+            )
+        with ExitStack() as stack:
+            if database is None:
+                folder = stack.enter_context(TemporaryDirectory(prefix="receivers-"))
+                database = f"sqlite:///{folder}/receivers.db"
+            settings = Settings(database, reason_kinds, max_body, public_url, admin_token)
+            listener = Listener(host, port)
+            stack.callback(listener.stop)  # for a failure on the next line
+            service = create_service(settings)
+            stack.callback(service.store.close)
+            stack.callback(listener.stop)
+            stack.callback(service.room.close)
+            app = create_app(service, log)
+            listener.serve(app, threads=THREADS, max_body=max(max_body, MAX_CONTROL_BODY))
+            self.url = listener.url
+            self._cleanup = stack.pop_all()
+
+    def stop(self) -> None:
+        """Answer pending waits, finish the requests in flight, and close the database."""
+        self._cleanup.close()
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()

@@ -1,0 +1,133 @@
+"""The control API under /_control, and /healthz."""
+
+from urllib.parse import urlencode
+
+from flask import Blueprint, Response, request
+from msgspec.structs import asdict
+
+from receivers import __version__
+from receivers.api import (
+    CreatedRun,
+    EventPage,
+    Health,
+    NewRun,
+    PageQuery,
+    Run,
+    RunPage,
+    RunPatch,
+    RunQuery,
+    UnmatchedPage,
+    WaitQuery,
+    WaitResult,
+)
+from receivers.contract import Rejection
+from receivers.records import RunRecord
+from receivers.service import Service
+from receivers.settings import DROP_CONNECTION
+from receivers.web import intake
+from receivers.web.replies import json_reply, own_url, public_url
+
+
+def describe(service: Service, run: RunRecord) -> Run:
+    profile = service.profiles[run.profile]
+    url = f"{public_url(service.settings)}/{run.profile}/runs/{run.id}"
+    return Run(
+        id=run.id,
+        profile=run.profile,
+        status=run.status,
+        task_id=run.task_id,
+        callbacks={name: f"{url}/{name}" for name in profile.callbacks},
+        closed_by=run.closed_by,
+        turn=("closed" if run.closed_by else "open") if profile.has_turn else None,
+        diagnostics=run.diagnostics,
+        created_at=run.created_at,
+        closed_at=run.closed_at,
+        diagnosis=run.diagnosis,
+        refusals=run.refused,
+        reason_kinds=list(dict.fromkeys([*service.reason_kinds, *run.reason_kinds])),
+        faults=run.faults,
+    )
+
+
+def create(service: Service, new: NewRun) -> CreatedRun:
+    run, token = service.create_run(new, can_drop=DROP_CONNECTION in request.environ)
+    return CreatedRun(**asdict(describe(service, run)), token=token)
+
+
+def health_blueprint(service: Service) -> Blueprint:
+    routes = Blueprint("health", __name__)
+
+    @routes.get("/healthz")
+    def healthz() -> Response:
+        service.store.probe()
+        return json_reply(Health("ok", __version__))
+
+    return routes
+
+
+def blueprint(service: Service) -> Blueprint:
+    routes = Blueprint("control", __name__, url_prefix="/_control")
+
+    def next_url(cursor: int | None) -> str | None:
+        if cursor is None:
+            return None
+        query = urlencode({**request.args, "cursor": cursor})
+        return f"{own_url(service.settings)}{request.path}?{query}"
+
+    @routes.post("/runs")
+    def create_run() -> Response:
+        run = create(service, intake.control_body(NewRun))
+        reply = json_reply(run, 201)
+        reply.location = f"{own_url(service.settings)}/_control/runs/{run.id}"
+        return reply
+
+    @routes.get("/runs")
+    def list_runs() -> Response:
+        runs, cursor = service.runs(intake.query(RunQuery))
+        return json_reply(RunPage([describe(service, run) for run in runs], next_url(cursor)))
+
+    @routes.get("/runs/<run_id>")
+    def get_run(run_id: str) -> Response:
+        return json_reply(describe(service, service.run(run_id)))
+
+    @routes.patch("/runs/<run_id>")
+    def patch_run(run_id: str) -> Response:
+        patch = intake.control_body(RunPatch)
+        run = service.patch_run(run_id, patch, can_drop=DROP_CONNECTION in request.environ)
+        return json_reply(describe(service, run))
+
+    @routes.delete("/runs/<run_id>")
+    def delete_run(run_id: str) -> Response:
+        service.delete_run(run_id)
+        return Response(status=204)
+
+    @routes.get("/runs/<run_id>/events")
+    def list_events(run_id: str) -> Response:
+        query = intake.query(PageQuery)
+        events, cursor = service.store.events(service.run(run_id, brief=True), query)
+        return json_reply(EventPage(events, next_url(cursor)))
+
+    @routes.get("/runs/<run_id>/events/<int:seq>/body")
+    def get_body(run_id: str, seq: int) -> Response:
+        run = service.run(run_id, brief=True)
+        body = service.store.body(run, seq) if seq <= run.last_seq else None
+        if body is None:
+            raise Rejection(
+                "unknown_event",
+                f"There is no body for event {seq} of {run.last_seq}. None is kept for an attempt "
+                "that lacked the run's token or was over the size limit.",
+            )
+        headers = {"Content-Disposition": f'attachment; filename="{run.id}-{seq}.json"'}
+        return Response(body, headers=headers, content_type="application/octet-stream")
+
+    @routes.get("/runs/<run_id>/wait")
+    def wait(run_id: str) -> Response:
+        run = service.wait(run_id, intake.query(WaitQuery).timeout)
+        return json_reply(WaitResult(bool(run.closed_by), run.diagnosis, describe(service, run)))
+
+    @routes.get("/unmatched")
+    def list_unmatched() -> Response:
+        requests, cursor = service.store.unmatched(intake.query(PageQuery))
+        return json_reply(UnmatchedPage(requests, next_url(cursor)))
+
+    return routes

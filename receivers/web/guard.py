@@ -1,0 +1,59 @@
+"""Who may use anything but the callbacks and /healthz."""
+
+import re
+
+from flask import Blueprint, Response, request
+
+from receivers import tokens
+from receivers.contract import Rejection
+from receivers.settings import Settings, is_loopback
+from receivers.text import quote
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def protect(routes: Blueprint, settings: Settings) -> Blueprint:
+    @routes.before_request
+    def admit() -> None:
+        if settings.admin_token:
+            _check_admin_token(settings.admin_token)
+        else:
+            _check_host()
+
+    @routes.after_request
+    def harden(reply: Response) -> Response:
+        for name, value in _HEADERS.items():
+            reply.headers.setdefault(name, value)
+        return reply
+
+    return routes
+
+
+def _check_admin_token(admin_token: str) -> None:
+    sent = tokens.bearer(request.headers.get("Authorization"))
+    if sent is None and request.authorization:
+        sent = request.authorization.password  # a browser sends it as a Basic password
+    if sent is None or not tokens.matches(sent, tokens.digest(admin_token)):
+        raise Rejection(
+            "admin_token_required",
+            "The admin token is missing or wrong. Send `Authorization: Bearer <admin token>`, "
+            "pass --admin-token, or give it to a browser as the password, with any user name.",
+        )
+
+
+def _check_host() -> None:
+    """A page whose own name resolves to 127.0.0.1 still sends that name as Host."""
+    host = request.headers.get("Host", "")
+    if not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
+        raise Rejection(
+            "forbidden_host",
+            f"Host is {quote(host)}. Use 127.0.0.1 or localhost, or start the receivers with "
+            "--admin-token to serve other hosts.",
+        )

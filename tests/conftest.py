@@ -1,0 +1,70 @@
+"""Tests use SQLite, or the PostgreSQL server at RECEIVERS_TEST_POSTGRES if that is set."""
+
+import os
+import secrets
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import settings
+
+from receivers.client import Client
+from receivers.server import Server
+from tests.support import RunFactory
+
+POSTGRES = os.environ.get("RECEIVERS_TEST_POSTGRES")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# A developer's own settings must not point a test at their server or database.
+for name in list(os.environ):
+    if name.startswith("RECEIVERS_") and not name.startswith("RECEIVERS_TEST_"):
+        del os.environ[name]
+
+
+@contextmanager
+def fresh_database(folder):
+    if not POSTGRES:
+        yield f"sqlite:///{folder}/receivers.db"
+        return
+    import psycopg
+
+    name = f"test_{secrets.token_hex(6)}"
+    with psycopg.connect(f"{POSTGRES}/postgres", autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        yield f"{POSTGRES}/{name}"
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def database(tmp_path):
+    with fresh_database(tmp_path) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with fresh_database(tmp_path_factory.mktemp("shared")) as url, Server(database=url) as shared:
+        yield shared
+
+
+@pytest.fixture
+def own_server(database):
+    """For a test that must see only its own runs."""
+    with Server(database=database) as own:
+        yield own
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    return Client(server.url)
+
+
+@pytest.fixture(scope="session")
+def new_run(client):
+    return lambda profile="mb", **fields: client.create_run(**RunFactory(profile=profile, **fields))
+
+
+@pytest.fixture(params=["mai", "mb"])
+def run(request, new_run):
+    return new_run(request.param)
