@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 from transitions import Machine
 
-from receivers.contract import INITIAL_STATUS, TERMINAL_STATUSES, Effect, Kind, Mark, Status
+from receivers.contract import (
+    INITIAL_STATUS,
+    RED_LINES,
+    REJECTIONS,
+    TERMINAL_STATUSES,
+    Clause,
+    Effect,
+    Kind,
+    Mark,
+    Status,
+)
 
 ANY = "any"
 UNCHANGED = None
@@ -20,6 +30,15 @@ class Rule(NamedTuple):
     to: Status | None
     effect: Effect
     mark: Mark
+
+    @property
+    def sentence(self) -> str:
+        callback = "any callback" if self.callback == ANY else self.callback
+        does = {
+            "updated": f"makes it {self.to} and leaves it open",
+            "closed": f"closes it as {self.to}",
+        }.get(self.effect, "is accepted and changes nothing")
+        return f"When a run is {' or '.join(self.sources)}, {callback} {does}."
 
 
 class Move(NamedTuple):
@@ -50,6 +69,15 @@ class Profile:
         self.scenarios = scenarios
         self.statuses = list(dict.fromkeys(status for rule in rules for status in rule.sources))
         self.moves = self._fire_everything()
+
+    def clauses(self) -> dict[str, Clause]:
+        """The state rules and the red lines, marked as they hold for this receiver."""
+        clauses = {rule.id: Clause(rule.id, rule.mark, rule.sentence) for rule in self.rules}
+        for refusal in REJECTIONS.values():
+            if line := refusal.red_line:
+                sentence = f"{RED_LINES[line].sentence} Anything else gets {refusal.status}."
+                clauses[line] = Clause(line, self.red_lines, sentence)
+        return clauses
 
     def _fire_everything(self) -> dict[tuple[Status, str], Move]:
         """Fire each callback from each status once, so that a request costs one look-up.

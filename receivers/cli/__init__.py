@@ -12,6 +12,9 @@ _COMMANDS = {
     "serve": "serve",
     "demo": "demo",
     "runs": "runs",
+    "check-sender": "check",
+    "check-receiver": "check",
+    "reference-sender": "reference_sender",
 }
 
 

@@ -1,0 +1,99 @@
+"""What the pytest fixtures hand out: a receiver, and runs that can be asserted on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from msgspec import UNSET, UnsetType
+
+from receivers import timeline
+from receivers.client import Client, CreatedRun, Event, Fault, Run
+from receivers.contract import DIAGNOSES, Status
+
+__all__ = ["Receiver", "WatchedRun"]
+
+
+class WatchedRun:
+    """Hand `callbacks`, `token` and `task_id` to the code under test."""
+
+    def __init__(self, client: Client, created: CreatedRun) -> None:
+        self._client = client
+        self.id = created.id
+        self.task_id = created.task_id
+        self.token = created.token
+        self.callbacks = created.callbacks
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}>"
+
+    def get(self) -> Run:
+        return self._client.get_run(self.id)
+
+    def events(self) -> list[Event]:
+        return self._client.events(self.id)
+
+    def bind(self, task_id: str) -> None:
+        self.task_id = self._client.update_run(self.id, task_id=task_id).task_id
+
+    def assert_closed(
+        self, by: str | None = None, *, status: Status | None = None, timeout: float = 5
+    ) -> Run:
+        """Wait up to `timeout` seconds for the run to close, and return it."""
+        __tracebackhide__ = True
+        run = self._client.wait(self.id, timeout).run
+        if not run.closed_by:
+            self._fail(run, f"did not close within {timeout:g} s")
+        if by not in (None, run.closed_by):
+            self._fail(run, f"was closed by {run.closed_by}, not by {by}")
+        if status not in (None, run.status):
+            self._fail(run, f"is {run.status}, not {status}")
+        return run
+
+    def assert_open(self, *, timeout: float = 0) -> Run:
+        """Fail if the run is closed, or closes within `timeout` seconds."""
+        __tracebackhide__ = True
+        run = self._client.wait(self.id, timeout).run
+        if run.closed_by:
+            self._fail(run, f"was closed by {run.closed_by}")
+        return run
+
+    def _fail(self, run: Run, complaint: str) -> NoReturn:
+        __tracebackhide__ = True
+        lines = [
+            f"The {run.profile} run {run.id} {complaint}.",
+            f"Diagnosis: {run.diagnosis}. {DIAGNOSES[run.diagnosis]}",
+            "Timeline:",
+            *(f"  {line}" for line in timeline.lines(self.events())),
+        ]
+        lines += [
+            f"Went astray: {each.method} {each.path} got {each.http_status} {each.code}"
+            for each in self._client.unmatched()[:5]
+            if each.received_at >= run.created_at
+        ]
+        raise AssertionError("\n".join(lines))
+
+
+class Receiver:
+    def __init__(self, client: Client, profile: str) -> None:
+        self.client = client
+        self.profile = profile
+
+    def create_run(
+        self,
+        *,
+        id: str | None = None,
+        task_id: str | UnsetType | None = UNSET,
+        token: str | None = None,
+        reason_kinds: Sequence[str] = (),
+        decoys: Mapping[str, str] | None = None,
+        faults: Sequence[Fault | Mapping[str, Any]] = (),
+    ) -> WatchedRun:
+        created = self.client.create_run(
+            self.profile,
+            id=id,
+            task_id=task_id,
+            token=token,
+            reason_kinds=reason_kinds,
+            decoys=decoys,
+            faults=faults,
+        )
+        return WatchedRun(self.client, created)

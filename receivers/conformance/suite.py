@@ -1,0 +1,109 @@
+"""Choose cases, run them in turn, and decide the exit code."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from receivers.client import ClientError
+from receivers.conformance.files import KnownFailure
+from receivers.conformance.results import Result, Verdict
+from receivers.text import printable, quote
+
+PASSED, BROKEN_CONTRACT, HARNESS_ERROR = 0, 1, 2
+MAX_ERRORS_IN_A_ROW = 3  # an adapter that always hangs should not cost a timeout for every case
+
+
+class Case(NamedTuple):
+    profile: str
+    scenario: str
+    title: str
+    play: Callable[[], Result]
+
+    @property
+    def id(self) -> str:
+        return f"{self.profile}/{self.scenario}"
+
+    def matches(self, pattern: str) -> bool:
+        return fnmatchcase(self.scenario, pattern) or fnmatchcase(self.id, pattern)
+
+
+class Played(NamedTuple):
+    case: Case
+    result: Result
+    verdict: Verdict
+    seconds: float
+    rerun: str
+
+
+@dataclass
+class Suite:
+    name: str
+    cases: Sequence[Case]
+    profiles: Sequence[str]
+    only: Sequence[str]
+    known_failing: Sequence[KnownFailure]
+    strict: bool
+    rerun: Callable[[Case], str]
+    played: list[Played] = field(default_factory=list)
+
+    def chosen(self) -> list[Case]:
+        return [
+            case
+            for case in self.cases
+            if case.profile in self.profiles and any(map(case.matches, self.only or ["*"]))
+        ]
+
+    def run(self) -> Iterator[Played]:
+        errors_in_a_row = 0
+        for case in self.chosen():
+            started = time.monotonic()
+            if errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
+                result = Result(skipped=f"not run, after {MAX_ERRORS_IN_A_ROW} errors in a row")
+            else:
+                result = _play(case)
+                errors_in_a_row = errors_in_a_row + 1 if result.error else 0
+            verdict = result.verdict(self.strict)
+            if verdict == "failed" and any(case.matches(k.pattern) for k in self.known_failing):
+                verdict = "known-failing"
+            played = Played(case, result, verdict, time.monotonic() - started, self.rerun(case))
+            self.played.append(played)
+            yield played
+
+    def stale_entries(self) -> list[str]:
+        """Known failures that no longer say anything true."""
+        stale = []
+        for pattern, place in self.known_failing:
+            entry = f"{printable(place)}: {quote(pattern)}"
+            passing = [
+                each.case.id
+                for each in self.played
+                if each.verdict in ("passed", "warned") and each.case.matches(pattern)
+            ]
+            if passing:
+                stale.append(f"{entry} now passes on {', '.join(passing)}. Remove or narrow it.")
+            elif not any(case.matches(pattern) for case in self.cases):
+                stale.append(f"{entry} matches no scenario. Write NAME or PROFILE/NAME.")
+        return stale
+
+    def nothing_executed(self) -> str | None:
+        if any(each.verdict != "skipped" for each in self.played):
+            return None
+        if self.played:
+            return "No scenario was executed: all were skipped, and a skip is never a pass."
+        names = ", ".join(dict.fromkeys(case.scenario for case in self.cases))
+        return f"No scenario was executed: none matches --profile and --only. There are: {names}."
+
+    def exit_code(self) -> int:
+        verdicts = {each.verdict for each in self.played}
+        if "error" in verdicts or self.nothing_executed():
+            return HARNESS_ERROR
+        return BROKEN_CONTRACT if "failed" in verdicts or self.stale_entries() else PASSED
+
+
+def _play(case: Case) -> Result:
+    try:
+        return case.play()
+    except ClientError as error:
+        return Result(error=str(error))

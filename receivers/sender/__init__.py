@@ -1,0 +1,1 @@
+"""The reference sender: what Tobatsu has agreed to do when a task ends."""
