@@ -15,6 +15,8 @@ _COMMANDS = {
     "check-sender": "check",
     "check-receiver": "check",
     "reference-sender": "reference_sender",
+    "judge": "step",
+    "run-step": "step",
 }
 
 

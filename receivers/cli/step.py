@@ -1,0 +1,182 @@
+"""receivers judge, receivers run-step"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from receivers import jsontext
+from receivers.cli import options
+from receivers.sender.delivery import Undelivered
+from receivers.step import eventlog, runner
+from receivers.step import judge as rules
+from receivers.step.deliverables import Deliverable
+from receivers.step.launch import Cancellation
+from receivers.step.records import DEFAULT_FOLDER, Records, describe
+from receivers.step.report import BadRunFile, OpenRun, read_run, report
+from receivers.text import counted, printable
+
+WRONG_USAGE = 2
+UNDELIVERED = 69  # EX_UNAVAILABLE
+
+_workspace = click.option(
+    "--workspace",
+    required=True,
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+)
+_deliverable = click.option(
+    "--deliverable",
+    "paths",
+    metavar="PATH...",
+    required=True,
+    multiple=True,
+    help="Files that the step must leave in the workspace.",
+)
+
+
+class _TakesManyDeliverables(click.Command):
+    """Reads `--deliverable a b` as `--deliverable a --deliverable b`, which click cannot."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Without `--`, a command's first word could not be told from one more path.
+        end = args.index("--") if "--" in args else 0 if self.name == "run-step" else len(args)
+        spread: list[str] = []
+        for word in args[:end]:
+            if spread[-2:-1] == ["--deliverable"] and not word.startswith("-"):
+                spread.append("--deliverable")
+            spread.append(word)
+        return super().parse_args(ctx, spread + args[end:])
+
+
+@click.command(cls=_TakesManyDeliverables)
+@click.option("--log", type=click.File("rb"), help="The agent's event log; - for standard input.")
+@click.option("--exit-code", type=int, required=True, help="Negative for a signal.")
+@_workspace
+@_deliverable
+@options.as_json
+def judge(
+    log: BinaryIO | None, exit_code: int, workspace: Path, paths: tuple[str, ...], as_json: bool
+) -> None:
+    """Judge a finished step, and say why.
+
+    Exits 0 for success, 75 for a transient failure, 1 for a permanent one and 2 for wrong usage.
+    """
+    with options.reporting(OSError, exit_code=WRONG_USAGE):
+        facts = eventlog.read(log) if log else None
+    found = [Deliverable(workspace, path).inspect() for path in paths]
+    evidence = rules.Evidence(exit_code, found, facts)
+    judgement = rules.judge(evidence)
+    _print(judgement, evidence, as_json)
+    raise SystemExit(rules.EXIT_CODES[judgement.verdict])
+
+
+@click.command(
+    "run-step", cls=_TakesManyDeliverables, context_settings={"allow_interspersed_args": False}
+)
+@_workspace
+@_deliverable
+@click.option("--events", type=click.Choice(["pi"]), help="Read standard output as an event log.")
+@click.option(
+    "--require",
+    metavar="FILE",
+    multiple=True,
+    help="An input that must exist and not be empty, from the workspace. Repeatable.",
+)
+@click.option("--retries", type=click.IntRange(0, 100), default=1, show_default=True)
+@click.option("--timeout", metavar="S", type=options.Seconds(0, min_open=True), help="Per attempt.")
+@click.option(
+    "--report-to",
+    metavar="RUN.json",
+    type=click.Path(path_type=Path),
+    help="The output of `receivers runs create --json`. That run is closed.",
+)
+@click.option(
+    "--records",
+    "records_folder",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help=f"For logs, files set aside and the trace.  [default: WORKSPACE/{DEFAULT_FOLDER}]",
+)
+@options.as_json
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run_step(
+    workspace: Path,
+    paths: tuple[str, ...],
+    events: str | None,
+    require: tuple[str, ...],
+    retries: int,
+    timeout: float | None,
+    report_to: Path | None,
+    records_folder: Path | None,
+    as_json: bool,
+    command: tuple[str, ...],
+) -> None:
+    """Run COMMAND as a step: judge it, retry what is transient, and report.
+
+    Exits as `judge` does; 69 if the report was not delivered; 128 + N after signal N.
+    """
+    cancellation = Cancellation()
+    cancellation.listen()
+    with options.reporting(BadRunFile, exit_code=WRONG_USAGE):
+        run = read_run(report_to) if report_to else None
+    step = runner.Step(
+        command=command,
+        workspace=workspace,
+        deliverables=[Deliverable(workspace, path) for path in paths],
+        required=[workspace / path for path in require],
+        reads_events=events is not None,
+        retries=retries,
+        timeout=timeout,
+    )
+    records = Records(records_folder or workspace / DEFAULT_FOLDER)
+    outcome = runner.run(step, records, cancellation, _say)
+    # Before any printing: a closed standard output must not keep the caller from being told.
+    delivered = _report(run, records, outcome) if run else None
+    trace = str(records.trace_file)
+    extra = {"attempts": outcome.attempts, "trace": trace, "reported": delivered}
+    _print(outcome.judgement, outcome.evidence, as_json, **extra)
+    if not as_json:
+        click.echo(printable(f"  {counted(outcome.attempts, 'attempt')}; the trace is {trace}"))
+    if delivered is False:
+        raise SystemExit(UNDELIVERED)
+    if outcome.cancelled and cancellation.by:
+        raise SystemExit(128 + cancellation.by)
+    raise SystemExit(rules.EXIT_CODES[outcome.judgement.verdict])
+
+
+def _report(run: OpenRun, records: Records, outcome: runner.Outcome) -> bool:
+    callback = failure = None
+    try:
+        callback = report(run, records.step_id, outcome)
+        _say(f"Posted {callback} to the run {run.id}.")
+    except Undelivered as error:
+        failure = str(error)
+        _say(f"Error: the report was NOT DELIVERED, and the run {run.id} may be open: {failure}")
+    with suppress(OSError):  # said already, when the attempt's line could not be written
+        records.trace(reported_to=run.id, callback=callback, undelivered=failure)
+    return failure is None
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):
+        click.echo(printable(line), err=True)
+
+
+def _print(
+    judgement: rules.Judgement, evidence: rules.Evidence | None, as_json: bool, **extra: Any
+) -> None:
+    if as_json:
+        click.echo(jsontext.dumps(describe(judgement, evidence) | extra, indent=2))
+        return
+    click.echo(judgement.sentence)
+    if evidence is None:
+        return
+    lines = [f"exit code: {evidence.exit_code}"]
+    if (log := evidence.log) and log.started:
+        settled = "settled" if log.settled else "not settled"
+        last = f"{log.stop_reason} (line {log.line})" if log.line else "none"
+        lines.append(f"log: {settled}; last stopReason: {last}")
+    for found in evidence.deliverables:
+        facts = found.problem or f"{found.size:,} bytes, SHA-256 {found.sha256}"
+        lines.append(f"{found.path}: {facts}")
+    click.echo("\n".join(f"  {printable(line)}" for line in lines))

@@ -1,0 +1,84 @@
+"""Tell what kind of failure a model provider's error message describes."""
+
+import re
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    code: str
+    words: str
+    transient: bool
+
+
+def _any(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+# Providers send these under 429 and 5xx too, and no retry mends them.
+_WHATEVER_THE_STATUS = {
+    Kind("quota", "the provider's quota or credit is used up", False): _any(
+        r"quota",
+        r"(insufficient|not enough|out of|no more)[ _](account )?(balance|credit|funds|budget)",
+        r"(credit|account) balance",
+        r"(usage|spend(ing)?|billing|monthly)[ _]?(hard[ _])?limit",
+        r"billing[ _](details|error|not[ _]active)",
+        r"余额不足|配额|额度|欠费",
+    ),
+    Kind("context_overflow", "the prompt does not fit the model's context", False): _any(
+        r"context[ _]?(length|window|size|overflow|limit)",
+        r"(prompt|input)( is)? too (long|large)",
+        r"request_too_large",
+        r"maximum (prompt|allowed input) length",
+        r"(prompt|input token count).{0,40} exceeds",
+        r"model token limit",
+        r"reduce the length",
+        r"上下文.{0,10}(超|过长)|超.{0,10}上下文",
+    ),
+}
+
+_LEADING_STATUS = re.compile(
+    r"\s*(?:[\w :.-]{0,40}?(?:error|status|code|http(?:/[\d.]+)?)[\s:(=]*)?\[?([45]\d\d)\b",
+    re.IGNORECASE,
+)
+_STATUS_IN_JSON = re.compile(r'"(?:code|status|status_?code)"\s*:\s*"?([45]\d\d)\b', re.IGNORECASE)
+
+_UNAUTHORIZED = Kind("unauthorized", "the provider refused the credentials", False)
+_BY_WORDING = {
+    _UNAUTHORIZED: _any(r"unauthori[sz]ed|authenticat|api[ _-]?key|forbidden|permission"),
+    Kind("governance_block", "a policy blocked the request", False): _any(
+        r"governance|guardrail|policy|content[ _]filter|\bblocked\b"
+    ),
+    Kind("cut_stream", "the provider's stream was cut", True): _any(
+        r"(^|: )terminated\b",
+        r"stream.{0,30}(ended|closed|interrupted|disconnected|failed|reset|error)",
+        r"ended (without|before)|cut short|premature|unexpected (eof|end)|incomplete (chunk|read)",
+    ),
+    Kind("connection_error", "the connection to the provider failed", True): _any(
+        r"(connection|network|socket).{0,30}(error|refused|reset|closed|lost|hang up|aborted)",
+        r"other side closed|fetch failed|broken pipe|upstream connect|getaddrinfo",
+        r"\b(ECONN[A-Z]+|EPIPE|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH|UND_ERR_(SOCKET|CONNECT))",
+    ),
+    Kind("provider_timeout", "the provider timed out", True): _any(
+        r"timed?[ _]?out|deadline exceeded"
+    ),
+    Kind("provider_unavailable", "the provider was busy or failing", True): _any(
+        r"overloaded|rate[ _-]?limit|too many requests|throttl|high demand|at capacity",
+        r"(service|temporarily)[ _]unavailable|(server|internal)[ _]error|bad gateway",
+    ),
+}
+
+
+def classify(message: str) -> Kind | None:
+    """None if the message is of no kind that we know."""
+    for kind, pattern in _WHATEVER_THE_STATUS.items():
+        if pattern.search(message):
+            return kind
+    # A status outranks the wording, which may be in any language.
+    if found := _LEADING_STATUS.match(message) or _STATUS_IN_JSON.search(message):
+        status = int(found[1])
+        if status in (401, 403):
+            return _UNAUTHORIZED
+        transient = status in (408, 429) or status >= 500
+        code = "provider_unavailable" if transient else "provider_refused"
+        return Kind(code, f"the provider answered {status}", transient)
+    return next((kind for kind, pattern in _BY_WORDING.items() if pattern.search(message)), None)

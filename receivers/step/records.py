@@ -1,0 +1,54 @@
+"""What a step leaves behind: each attempt's logs, the files set aside, and the trace."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from receivers import jsontext
+from receivers.step.deliverables import Deliverable
+from receivers.step.judge import Evidence, Judgement
+
+DEFAULT_FOLDER = ".receivers"
+
+
+def describe(judgement: Judgement, evidence: Evidence | None) -> dict[str, Any]:
+    """A judgement as JSON. There is no evidence of a command that was never launched."""
+    facts = asdict(evidence) if evidence else {"exit_code": None, "deliverables": []}
+    return {
+        "verdict": judgement.verdict,
+        "code": judgement.code,
+        "reason": judgement.sentence,
+    } | facts
+
+
+class Records:
+    def __init__(self, root: Path) -> None:
+        self.step_id = f"step_{datetime.now(UTC):%Y%m%dT%H%M%S}_{secrets.token_hex(3)}"
+        self.trace_file = root / "trace.jsonl"
+        self._root = root
+
+    def attempt_folder(self, attempt: int) -> Path:
+        folder = self._root / self.step_id / f"attempt-{attempt}"
+        folder.mkdir(parents=True)
+        return folder
+
+    def trace(self, **fields: Any) -> None:
+        line = jsontext.dumps({"time": datetime.now(UTC), "step": self.step_id, **fields})
+        self._root.mkdir(parents=True, exist_ok=True)
+        with self.trace_file.open("ab", buffering=0) as file:  # one write, so steps can share it
+            file.write(f"{line}\n".encode())
+
+
+def set_aside(deliverables: Sequence[Deliverable], folder: Path) -> Iterator[tuple[Path, Path]]:
+    """Move away what is already there, so that it cannot count. Yields each move as it is made."""
+    for deliverable in deliverables:
+        for place in filter(os.path.lexists, deliverable.places):
+            target = folder / "set-aside" / deliverable.relative(place)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(place, target)
+            yield place, target

@@ -1,0 +1,82 @@
+"""Close the caller's run with a step's outcome, through the reference sender."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from receivers.api import Name, Token
+from receivers.contract import PLATFORM_TERMINAL, result_callback
+from receivers.sender.delivery import deliver
+from receivers.sender.notifier import Ending, notify
+from receivers.step.runner import Outcome
+from receivers.story import Caller
+from receivers.text import counted, printable
+
+_MAX_RUN_FILE = 1024 * 1024
+
+
+class BadRunFile(Exception):
+    pass
+
+
+class OpenRun(msgspec.Struct):
+    """What a report needs of the output of `receivers runs create --json`."""
+
+    id: Name
+    task_id: Name
+    token: Token
+    callbacks: dict[str, str]
+
+    def __post_init__(self) -> None:
+        for name in (PLATFORM_TERMINAL, result_callback(self.callbacks)):
+            if not self.callbacks.get(name, "").startswith(("http://", "https://")):
+                raise ValueError(f"`callbacks` has no http URL for {name}")
+
+
+def read_run(path: Path) -> OpenRun:
+    try:
+        with path.open("rb") as file:
+            return msgspec.convert(json.loads(file.read(_MAX_RUN_FILE)), OpenRun)
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise BadRunFile(
+            printable(f"{path}: {cause}. ")
+            + "It should be the output of `receivers runs create --json`, for a bound run."
+        ) from None
+
+
+def report(run: OpenRun, step_id: str, outcome: Outcome) -> str:
+    """Post the outcome, and return the callback's name. Raises `Undelivered`."""
+    judgement, evidence, attempts = outcome
+    if evidence and judgement.verdict == "success":
+        callback = result_callback(run.callbacks)
+        result = {
+            "task_id": run.task_id,
+            "summary": judgement.sentence,
+            "attempts": attempts,
+            "deliverables": [
+                {"path": found.path, "size": found.size, "sha256": found.sha256}
+                for found in evidence.deliverables
+            ],
+        }
+        deliver(run.callbacks[callback], run.token, result)
+        return callback
+
+    # runner_status is the job's own account: "success" here is exactly the 63e5 case.
+    event_type, runner_status = "job.failed", "failed"
+    if outcome.cancelled:
+        event_type, runner_status = "job.cancelled", "cancelled"
+    elif evidence and evidence.exit_code == 0 and not evidence.timed_out:
+        event_type, runner_status = "job.succeeded", "success"
+    ending = Ending(
+        task_id=run.task_id,
+        run_id=step_id,
+        state="cancelled" if outcome.cancelled else "failed",
+        actor="platform",
+        event_type=event_type,
+        summary=f"{judgement.code}: {judgement.sentence} ({counted(attempts, 'attempt')})",
+        runner_status=runner_status,
+    )
+    notify(ending, Caller(caller_run_id=run.id, token=run.token, callbacks=run.callbacks))
+    return PLATFORM_TERMINAL
