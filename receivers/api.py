@@ -137,6 +137,22 @@ class CreatedRun(Run):
         return f"CreatedRun(id={self.id!r}, profile={self.profile!r}, task_id={self.task_id!r})"
 
 
+class PlatformTerminal(Struct):
+    """The notice as a sender should write it. Unknown fields are kept in the journal."""
+
+    task_id: str
+    state: Literal["failed", "cancelled"]
+    terminal_reason_kind: Annotated[str, Meta(description="A member of the closed set.")]
+    type: Literal["tobatsu.platform_terminal"] | UnsetType = UNSET
+    callback_kind: Literal["platform_terminal"] | UnsetType = UNSET
+    run_id: str | UnsetType = UNSET
+    caller_run_id: str | UnsetType = UNSET
+    terminal_actor: str | None = None
+    terminal_event_type: str | None = None
+    terminal_summary: str | None = None
+    runner_status: str | None = None
+
+
 class Caution(Struct):
     """One entry of `warnings`."""
 

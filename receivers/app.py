@@ -1,6 +1,9 @@
 """The one place where the profiles, the store and the views are put together."""
 
 from collections.abc import Callable
+from functools import cache
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from flask import Flask, Request
 from werkzeug.routing import MapAdapter
@@ -10,7 +13,7 @@ import mb_profile
 from receivers.service import Service
 from receivers.settings import Settings
 from receivers.store import Store
-from receivers.web import callbacks, control, errors, guard
+from receivers.web import callbacks, control, errors, guard, inspector, pages, reference
 
 PROFILES = {profile.name: profile for profile in (mai_profile.PROFILE, mb_profile.PROFILE)}
 
@@ -42,5 +45,23 @@ def create_app(service: Service, log: Callable[[str], None]) -> Flask:
     app.register_blueprint(callbacks.blueprint(service, log))
     app.register_blueprint(control.health_blueprint(service))
     app.register_blueprint(guard.protect(control.blueprint(service), service.settings))
+    routes = pages.blueprint(service.settings)
+    inspector.add_views(routes, service)
+    reference.add_views(routes, service, spec_content)
+    app.register_blueprint(guard.protect(routes, service.settings))
     errors.register(app, service, log)
     return app
+
+
+@cache
+def spec_content() -> dict[str, Any]:
+    """The spec, with examples recorded on scratch receivers so that no user's database is used."""
+    from receivers.spec import document, examples  # these load the checks; start-up need not
+
+    with TemporaryDirectory(prefix="receivers-") as folder:
+        service = create_service(Settings(f"sqlite:///{folder}/spec.db"))
+        try:
+            recorded = examples.record(create_app(service, log=lambda line: None), PROFILES)
+        finally:
+            service.store.close()
+    return document.content(PROFILES, recorded)

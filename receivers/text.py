@@ -36,7 +36,8 @@ def quote(value: object, limit: int = 120) -> str:
 
 
 def either(names: Iterable[str]) -> str:
-    return " or ".join(quote(name) for name in names)
+    *others, last = map(quote, names)
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def counted(count: int, noun: str) -> str:

@@ -17,6 +17,7 @@ _COMMANDS = {
     "reference-sender": "reference_sender",
     "judge": "step",
     "run-step": "step",
+    "spec": "spec",
 }
 
 

@@ -20,6 +20,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from receivers.api import Event, PageQuery, RunQuery, Unmatched
+from receivers.contract import Status
 from receivers.records import Outcome, RunRecord, now
 from receivers.store import journal, schema
 from receivers.store.batcher import ANSWER_SECONDS, Batcher
@@ -27,6 +28,7 @@ from receivers.store.database import CONNECTIONS, Database, cause, unavailable
 from receivers.store.tables import events, runs, unmatched
 
 MAX_UNMATCHED = 200
+_PATH_EVENTS = 500  # so that a run with a million events is drawn as quickly as any
 
 T = TypeVar("T")
 AnySelect = Select[*tuple[Any, ...]]
@@ -123,6 +125,17 @@ class Store:
             select(events.c.body).where(events.c.run_number == run.number, events.c.seq == seq)
         )
         return rows[0][0] if rows else None
+
+    def body_starts(self, run: RunRecord, seqs: Sequence[int], size: int) -> dict[int, bytes]:
+        start = func.substr(events.c.body, 1, size, type_=events.c.body.type)
+        chosen = (events.c.run_number == run.number) & events.c.seq.in_(seqs)
+        return dict(self._read(select(events.c.seq, start).where(chosen)))
+
+    def path(self, run: RunRecord) -> set[tuple[str, Status]]:
+        """Each rule that the run's first events came to, with the status it was in."""
+        moves = select(events.c.rule, events.c.status_before).distinct()
+        first = (events.c.run_number == run.number) & (events.c.seq <= _PATH_EVENTS)
+        return {(rule, status) for rule, status in self._read(moves.where(first))}
 
     def add_unmatched(self, request: Unmatched) -> None:
         def work(connection: Connection) -> None:

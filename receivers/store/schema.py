@@ -1,5 +1,7 @@
 """Bring a database to this release's schema at start."""
 
+import threading
+
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -10,6 +12,8 @@ from receivers.text import quote
 # Oldest first; a test holds this to alembic/versions. It spares a current database the import of
 # Alembic, which is a large part of the start-up time.
 REVISIONS = ("0001",)
+
+_ALEMBIC = threading.Lock()  # its context is global to the process
 
 
 def migrate(database: Database) -> None:
@@ -23,7 +27,7 @@ def migrate(database: Database) -> None:
 
         config = Config()
         config.set_main_option("script_location", "receivers:migrations")
-        with database.migrating() as connection:
+        with _ALEMBIC, database.migrating() as connection:
             _revision(connection, database)  # a newer release may have got the lock first
             config.attributes["connection"] = connection
             command.upgrade(config, "head")

@@ -1,6 +1,7 @@
 """Who may use anything but the callbacks and /healthz."""
 
 import re
+from urllib.parse import urlsplit
 
 from flask import Blueprint, Response, request
 
@@ -34,6 +35,16 @@ def protect(routes: Blueprint, settings: Settings) -> Blueprint:
         return reply
 
     return routes
+
+
+def check_same_origin(settings: Settings) -> None:
+    """A browser says where a form came from, and a page cannot make it lie."""
+    origin = request.headers.get("Origin")
+    ours = (request.host, urlsplit(settings.public_url or "").netloc or request.host)
+    if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin" or (
+        origin is not None and origin.partition("://")[2] not in ours
+    ):
+        raise Rejection("cross_site_form", "This form came from another site. Use the one on /.")
 
 
 def _check_admin_token(admin_token: str) -> None:

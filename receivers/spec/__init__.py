@@ -1,0 +1,1 @@
+"""The contract by example. Everything here is drawn from the rule tables and the scenarios."""

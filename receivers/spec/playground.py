@@ -1,0 +1,63 @@
+"""Put a sequence of callbacks to the real rules, on a run that is never stored."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from receivers import reception, samples, tokens, validators
+from receivers.api import Event
+from receivers.contract import MAX_BODY, PLATFORM_TERMINAL, REASON_KIND, result_callback
+from receivers.machine import Profile
+from receivers.records import Attempt, RunRecord
+
+MAX_STEPS = 12
+
+_TOKEN, _SERVICE_TOKEN = "the-run's-token", "the-service-token"
+
+
+class Choice(NamedTuple):
+    label: str
+    callback: str | None  # None is the profile's own result callback
+    wrong: bool = False
+    changes: dict[str, Any] | None = None
+    token: str = _TOKEN
+
+
+CHOICES = {
+    "update": Choice("update", "delivery_update"),
+    "result": Choice("result", None),
+    "failed": Choice("failed", "failed"),
+    "platform": Choice("platform_terminal", PLATFORM_TERMINAL),
+    "cancelled": Choice(
+        "platform_terminal, cancelled", PLATFORM_TERMINAL, False, {"state": "cancelled"}
+    ),
+    "token": Choice("the service token", PLATFORM_TERMINAL, True, token=_SERVICE_TOKEN),
+    "state": Choice("state “canceled”", PLATFORM_TERMINAL, True, {"state": "canceled"}),
+    "reason": Choice(
+        "reason “agent_failed”", PLATFORM_TERMINAL, True, {"terminal_reason_kind": "agent_failed"}
+    ),
+    "job": Choice("the job id", PLATFORM_TERMINAL, True, {"task_id": "job_7"}),
+}
+
+
+def play(profile: Profile, choices: Sequence[Choice]) -> tuple[RunRecord, list[Event]]:
+    decoys = {"job_id": "job_7", "service_token": tokens.digest(_SERVICE_TOKEN)}
+    run = RunRecord("gwr_1", profile.name, "task_63e5", tokens.digest(_TOKEN), decoys=decoys)
+    events = []
+    for choice in choices:
+        callback = choice.callback or result_callback(profile.callbacks)
+        fields = samples.notice(run.task_id, run.id) if callback == PLATFORM_TERMINAL else {}
+        body = json.dumps(fields | (choice.changes or {})).encode()
+        attempt = Attempt(
+            profile=profile.name,
+            run_id=run.id,
+            callback=callback,
+            token=choice.token,
+            body=body,
+            payload=validators.read_payload(body, None, MAX_BODY),
+            user_agent="playground",
+            content_type="application/json",
+        )
+        if event := reception.receive(profile, run, attempt, [REASON_KIND]).event:
+            events.append(event)
+    return run, events
