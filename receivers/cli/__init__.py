@@ -18,6 +18,7 @@ _COMMANDS = {
     "judge": "step",
     "run-step": "step",
     "spec": "spec",
+    "prune": "prune",
 }
 
 

@@ -64,7 +64,7 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
             click.option(
                 "--timeout",
                 metavar="S",
-                type=options.Seconds(0, 86_400, min_open=True),
+                type=options.Number(0, 86_400, min_open=True),
                 default=_DEFAULT_TIMEOUT,
                 show_default=True,
                 help="For each start of the adapter, or each request to the receiver.",

@@ -10,7 +10,7 @@ import click
 from receivers.settings import DEFAULT_DATABASE
 
 
-class Seconds(click.FloatRange):
+class Number(click.FloatRange):
     """A finite number in a range: click's own lets `nan` through."""
 
     name = "number"

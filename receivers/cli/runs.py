@@ -97,7 +97,7 @@ def create(
 @click.option("--status", type=click.Choice(get_args(Status)))
 @click.option("--task-id")
 @click.option("--open", "only_open", is_flag=True, help="Only runs that nothing has closed.")
-@click.option("--older-than", metavar="SECONDS", type=options.Seconds(0))
+@click.option("--older-than", metavar="SECONDS", type=options.Number(0))
 @click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @_with_client
 def list_runs(client: Client, only_open: bool, limit: int, as_json: bool, **filters: Any) -> None:
@@ -139,7 +139,7 @@ def bind(client: Client, run_id: str, task_id: str, as_json: bool) -> None:
 
 @runs.command()
 @click.argument("run_id", metavar="ID")
-@click.option("--timeout", metavar="S", type=options.Seconds(0), default=30, show_default=True)
+@click.option("--timeout", metavar="S", type=options.Number(0), default=30, show_default=True)
 @_with_client
 def wait(client: Client, run_id: str, timeout: float, as_json: bool) -> None:
     """Wait for a run to close. If it does not, say why and exit 1."""

@@ -34,12 +34,14 @@ def serve(reason_kind: tuple[str, ...], **settings: Any) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
 
+    from receivers import tuning
     from receivers.server import Server
 
     log = CallbackLog()
     with options.reporting(SetupError):
         server = Server(reason_kinds=split_names(*reason_kind), log=log, **settings)
     with server:
+        tuning.for_serving()
         click.echo(f"Listening on {server.url}")
         # A signal may be delivered to another thread, and its handler runs only when this wakes.
         while not stop.wait(0.2):

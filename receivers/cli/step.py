@@ -84,7 +84,7 @@ def judge(
     help="An input that must exist and not be empty, from the workspace. Repeatable.",
 )
 @click.option("--retries", type=click.IntRange(0, 100), default=1, show_default=True)
-@click.option("--timeout", metavar="S", type=options.Seconds(0, min_open=True), help="Per attempt.")
+@click.option("--timeout", metavar="S", type=options.Number(0, min_open=True), help="Per attempt.")
 @click.option(
     "--report-to",
     metavar="RUN.json",

@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from receivers.contract import Rejection, SetupError
 from receivers.text import printable
@@ -26,6 +27,10 @@ def cause(error: BaseException) -> str:
 
 def unavailable(why: str) -> Rejection:
     return Rejection("database_unavailable", f"The database {why}. Try again: a repeat is safe.")
+
+
+def failed(error: SQLAlchemyError) -> Rejection:
+    return unavailable(f"failed ({cause(error)})")
 
 
 class Database:
@@ -46,6 +51,9 @@ class Database:
                 "postgresql://user@host/name."
             )
         self._sqlite_turn = threading.Lock()
+
+    def is_missing_file(self) -> bool:
+        return self._is_sqlite and not Path(self.engine.url.database or "").exists()
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:

@@ -24,7 +24,7 @@ from receivers.contract import Status
 from receivers.records import Outcome, RunRecord, now
 from receivers.store import journal, schema
 from receivers.store.batcher import ANSWER_SECONDS, Batcher
-from receivers.store.database import CONNECTIONS, Database, cause, unavailable
+from receivers.store.database import CONNECTIONS, Database, failed, unavailable
 from receivers.store.tables import events, runs, unmatched
 
 MAX_UNMATCHED = 200
@@ -60,7 +60,7 @@ class Store:
         try:
             return self._batcher.submit((run_id, decide))
         except SQLAlchemyError as error:
-            raise unavailable(f"failed ({cause(error)})") from None
+            raise failed(error) from None
 
     def add_run(self, run: RunRecord) -> bool:
         """False if the id is in use."""
@@ -192,7 +192,7 @@ class Store:
         except IntegrityError:
             raise
         except SQLAlchemyError as error:
-            raise unavailable(f"failed ({cause(error)})") from None
+            raise failed(error) from None
 
 
 def _has_id(run_id: str) -> ColumnElement[bool]:

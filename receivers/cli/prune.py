@@ -1,0 +1,40 @@
+"""receivers prune"""
+
+from datetime import UTC, datetime, timedelta
+
+import click
+
+from receivers.cli import options
+from receivers.contract import Rejection, SetupError
+from receivers.text import counted
+
+
+@click.command()
+@click.option(
+    "--older-than",
+    metavar="DAYS",
+    required=True,
+    type=options.Number(0, 36_500),
+    help="Counted from when a run closed.",
+)
+@click.option("--dry-run", is_flag=True, help="Only count.")
+@options.database
+def prune(older_than: float, dry_run: bool, database: str) -> None:
+    """Remove old closed runs and their events. Open runs are never removed."""
+    from receivers.store import pruning
+
+    closed_before = datetime.now(UTC) - timedelta(days=older_than)
+    runs = events = 0
+
+    def tell() -> None:
+        verb = "Would remove" if dry_run else "Removed"
+        click.echo(f"{verb} {counted(runs, 'closed run')} and {counted(events, 'event')}.")
+
+    with options.reporting(SetupError, Rejection):
+        try:
+            for more_runs, more_events in pruning.prune(database, closed_before, dry_run=dry_run):
+                runs, events = runs + more_runs, events + more_events
+        except (Rejection, KeyboardInterrupt):
+            tell()  # the earlier batches stay removed
+            raise
+    tell()

@@ -1,0 +1,42 @@
+"""`receivers.wsgi:app`, for granian or gunicorn. It is configured by the RECEIVERS_* variables."""
+
+import atexit
+import os
+
+from flask import Flask
+
+from receivers import tuning
+from receivers.app import create_app, create_service
+from receivers.contract import MAX_BODY, SetupError
+from receivers.logs import CallbackLog
+from receivers.settings import DEFAULT_DATABASE, Settings, split_names
+
+
+def _from_environment() -> Flask:
+    def variable(name: str, default: str = "") -> str:
+        return os.environ.get(f"RECEIVERS_{name}") or default
+
+    if not variable("ADMIN_TOKEN"):
+        raise SetupError(
+            "Set RECEIVERS_ADMIN_TOKEN. Under a WSGI server, the receivers cannot tell who can "
+            "reach them."
+        )
+    if not (max_body := variable("MAX_BODY", str(MAX_BODY))).isdecimal():
+        raise SetupError("RECEIVERS_MAX_BODY must be a number of bytes.")
+    settings = Settings(
+        database=variable("DATABASE", DEFAULT_DATABASE),
+        reason_kinds=split_names(variable("REASON_KIND")),
+        max_body=int(max_body),
+        public_url=variable("PUBLIC_URL") or None,
+        admin_token=variable("ADMIN_TOKEN"),
+    )
+    log = CallbackLog()
+    atexit.register(log.flush)
+    return create_app(create_service(settings), log)
+
+
+try:
+    app = _from_environment()
+except SetupError as error:
+    raise SystemExit(f"Error: {error}") from None
+tuning.for_serving()
