@@ -14,6 +14,7 @@ from receivers.store.database import unavailable
 
 ANSWER_SECONDS = 5  # the longest that a request waits for the database
 MAX_WAITING = 512
+LINGER_SECONDS = 0.01
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,6 +42,7 @@ class Batcher(Generic[Item, Result]):
         self._write = write
         self._queue: SimpleQueue[_Job[Item, Result] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._busy = False
         self._starting = threading.Lock()
 
     def submit(self, item: Item) -> Result:
@@ -75,9 +77,20 @@ class Batcher(Generic[Item, Result]):
 
     def _take_batch(self) -> bool:
         jobs = [self._queue.get()]
+        if self._busy:
+            self._linger()
         jobs += [self._queue.get() for _ in range(self._queue.qsize())]
+        self._busy = len(jobs) > 1
         self._commit([job for job in jobs if job])
         return None not in jobs
+
+    def _linger(self) -> None:
+        """Under load, let the batch fill while requests keep coming. A lone one never waits."""
+        deadline = time.monotonic() + LINGER_SECONDS
+        seen = -1
+        while seen < self._queue.qsize() and time.monotonic() < deadline:
+            seen = self._queue.qsize()
+            time.sleep(0.0002)
 
     def _commit(self, jobs: list[_Job[Item, Result]]) -> None:
         now = time.monotonic()

@@ -101,6 +101,7 @@ def _sqlite_engine(url: URL) -> Engine:
         )
     engine = _engine(
         url.set(drivername="sqlite"),
+        paramstyle="named",  # as psycopg's is, so that Bulk can give both the same rows
         connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
     )
 

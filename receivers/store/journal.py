@@ -1,13 +1,15 @@
 """The hot path: lock a batch's runs, let each callback decide, and write runs and events."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, Dialect, Executable, bindparam, insert, select, update
 
 from receivers import jsontext
 from receivers.records import Outcome, RunRecord
+from receivers.store.bulk import Bulk
 from receivers.store.tables import events, runs
 from receivers.text import cut
 
@@ -25,15 +27,8 @@ LOCKED_COLUMNS = [
     )
 ]
 
-# Built once: building a statement costs more than running it.
-_LOCK = (
-    select(*LOCKED_COLUMNS)
-    .where(runs.c.id.in_(bindparam("ids", expanding=True)))
-    .order_by(runs.c.number)  # one order for every process, so that they cannot deadlock
-    .with_for_update()
-)
-_UPDATE_RUN = update(runs).where(runs.c.number == bindparam("key"))
-_INSERT_EVENT = insert(events)
+_COUNTS = ("last_seq", "accepted", "refused", "unauthenticated", "faults")
+_OUTCOME = ("status", "closed_by", "closed_at", "brief_diagnostics", "long_diagnostics")
 
 
 def possible_ids(run_ids: Collection[str]) -> list[str]:
@@ -42,39 +37,50 @@ def possible_ids(run_ids: Collection[str]) -> list[str]:
 
 
 def lock(connection: Connection, run_ids: Collection[str]) -> dict[str, RunRecord]:
-    rows = connection.execute(_LOCK, {"ids": possible_ids(run_ids)}).all()
-    return {row[0]: RunRecord(*row) for row in rows}
+    ids = {f"id{index}": run_id for index, run_id in enumerate(possible_ids(run_ids))}
+    return {row[0]: RunRecord(*row) for row in connection.execute(_locking(len(ids)), ids).all()}
 
 
-def write(connection: Connection, batch: Sequence[tuple[str, Decide]]) -> list[Outcome]:
-    locked = lock(connection, {run_id for run_id, _ in batch})
-    status_before = {run.id: run.status for run in locked.values()}
-    outcomes, entries = [], []
-    for run_id, decide in batch:
-        run = locked.get(run_id)
-        outcome = decide(run)
-        outcomes.append(outcome)
-        if run and outcome.event:
-            entries.append(asdict(outcome.event) | {"run_number": run.number, "body": outcome.body})
+@cache  # building a statement costs more than running it
+def _locking(count: int) -> Executable:
+    return (
+        select(*LOCKED_COLUMNS)
+        .where(runs.c.id.in_([bindparam(f"id{index}") for index in range(count)]))
+        .order_by(runs.c.number)  # one order for every process, so that they cannot deadlock
+        .with_for_update()
+    )
 
-    # Only a run that moved has its outcome written, so a late callback cannot touch one.
-    moved = [_counts(r) | _outcome(r) for r in locked.values() if r.status != status_before[r.id]]
-    stayed = [_counts(r) for r in locked.values() if r.status == status_before[r.id]]
-    for statement, rows in (_UPDATE_RUN, moved), (_UPDATE_RUN, stayed), (_INSERT_EVENT, entries):
-        if rows:
-            connection.execute(statement, rows)
-    return outcomes
+
+class Journal:
+    def __init__(self, dialect: Dialect) -> None:
+        one_run = update(runs).where(runs.c.number == bindparam("key"))
+        self._count = Bulk(one_run, _COUNTS, dialect)
+        self._move = Bulk(one_run, _COUNTS + _OUTCOME, dialect)
+        self._append = Bulk(insert(events), events.c.keys(), dialect)
+
+    def write(self, connection: Connection, batch: Sequence[tuple[str, Decide]]) -> list[Outcome]:
+        locked = lock(connection, {run_id for run_id, _ in batch})
+        status_before = {run.id: run.status for run in locked.values()}
+        outcomes, entries = [], []
+        for run_id, decide in batch:
+            run = locked.get(run_id)
+            outcomes.append(outcome := decide(run))
+            if run and outcome.event:
+                entries.append(
+                    dict(asdict(outcome.event), run_number=run.number, body=outcome.body)
+                )
+
+        # Only a run that moved has its outcome written, so a late callback cannot touch one.
+        moved = [run for run in locked.values() if run.status != status_before[run.id]]
+        stayed = [run for run in locked.values() if run.status == status_before[run.id]]
+        self._move.execute(connection, [_counts(run) | _outcome(run) for run in moved])
+        self._count.execute(connection, [_counts(run) for run in stayed])
+        self._append.execute(connection, entries)
+        return outcomes
 
 
 def _counts(run: RunRecord) -> dict[str, Any]:
-    return {
-        "key": run.number,
-        "last_seq": run.last_seq,
-        "accepted": run.accepted,
-        "refused": run.refused,
-        "unauthenticated": run.unauthenticated,
-        "faults": run.faults,
-    }
+    return dict({name: getattr(run, name) for name in _COUNTS}, key=run.number)
 
 
 def _outcome(run: RunRecord) -> dict[str, Any]:

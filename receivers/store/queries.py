@@ -46,7 +46,8 @@ class Store:
     def __init__(self, address: str) -> None:
         self._database = Database(address)
         schema.migrate(self._database)
-        self._batcher = Batcher(self._database.writing, journal.write)
+        write = journal.Journal(self._database.engine.dialect).write
+        self._batcher = Batcher(self._database.writing, write)
         # Queries run on these threads so that a request can give up on a frozen database.
         self._workers = ThreadPoolExecutor(CONNECTIONS - 1, thread_name_prefix="query")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import msgspec
 from flask import Blueprint, Response, request
 from werkzeug.routing import BaseConverter
 
@@ -14,7 +15,7 @@ from receivers.settings import DROP_CONNECTION
 from receivers.waiting import Seat
 from receivers.web.errors import note_unmatched
 from receivers.web.intake import Bodies
-from receivers.web.replies import json_reply, problem_reply
+from receivers.web.replies import problem_reply
 
 
 class ProfileConverter(BaseConverter):
@@ -69,8 +70,9 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
                 note_unmatched(service, rejection)
             return problem_reply(rejection, service.settings)
         assert event
-        return json_reply(
-            Accepted(event.status_after, event.effect, event.rule, event.mark, event.warnings)
+        accepted = Accepted(
+            event.status_after, event.effect, event.rule, event.mark, event.warnings
         )
+        return Response(msgspec.json.encode(accepted) + b"\n", content_type="application/json")
 
     return routes

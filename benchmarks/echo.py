@@ -1,0 +1,28 @@
+"""The yardstick: a bare Flask echo. `python -m benchmarks.echo stock|ours PORT`"""
+
+import logging
+import sys
+import threading
+
+import waitress
+from flask import Flask, jsonify, request
+
+app = Flask(__name__)
+
+
+@app.post("/<path:anything>")
+def echo(anything):
+    return jsonify(request.get_json())
+
+
+if __name__ == "__main__":
+    hosting, port = sys.argv[1], int(sys.argv[2])
+    logging.getLogger("waitress.queue").disabled = True
+    if hosting == "stock":
+        # A thread for each connection: with its default of four, waitress is far slower.
+        waitress.serve(app, host="127.0.0.1", port=port, threads=32)
+    else:
+        from receivers.hosting import Listener
+
+        Listener("127.0.0.1", port).serve(app, threads=32, max_body=1 << 20)
+        threading.Event().wait()

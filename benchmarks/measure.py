@@ -1,0 +1,104 @@
+"""Start a contender on loopback, and load or time it."""
+
+import os
+import re
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import urllib3
+
+from benchmarks.contenders import ADMIN_TOKEN
+from receivers.processes import process_group
+
+HTTP = urllib3.PoolManager(retries=False, timeout=60)
+# As an installed copy runs: from compiled bytecode, with buffered output.
+ENVIRONMENT = {
+    name: value
+    for name, value in os.environ.items()
+    if name not in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
+    and not name.startswith("RECEIVERS_")
+}
+
+
+class Round(NamedTuple):
+    requests: int
+    rate: float
+    p99_ms: float
+
+
+class Running:
+    def __init__(self, contender, process, url):
+        self.contender, self.process, self.url = contender, process, url
+        self.answered = 0
+
+    def post(self, token):
+        path = f"/mai/runs/r{self.contender.stride}/delivery_update"
+        headers = {"Authorization": f"Bearer {token}"}
+        return HTTP.request("POST", self.url + path, json={}, headers=headers).status
+
+    def load(self, seconds):
+        script = Path(__file__).with_name("load.lua")
+        command = [
+            "wrk",
+            "-t1",
+            "-c32",
+            f"-d{seconds}s",
+            "--timeout",
+            "30s",
+            "-s",
+            script,
+            self.url,
+        ]
+        command += ["--", str(self.contender.runs), str(self.contender.stride)]
+        last_line = subprocess.check_output(command, text=True).splitlines()[-1]
+        requests, microseconds, p99, errors = map(float, last_line.split())
+        if errors:
+            raise SystemExit(f"{errors:.0f} requests failed on {self.contender.command}")
+        self.answered += int(requests)
+        return Round(int(requests), requests / microseconds * 1e6, p99 / 1000)
+
+    def page_ms(self, path):
+        started = time.perf_counter()
+        reply = HTTP.request(
+            "GET", self.url + path, headers={"Authorization": f"Bearer {ADMIN_TOKEN}"}
+        )
+        assert reply.status == 200, reply.data
+        return (time.perf_counter() - started) * 1000
+
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+@contextmanager
+def started(contender, first_200=None):
+    """The server once it has answered 200: to a callback, or to a GET of `first_200`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    command = [port if word == "PORT" else word for word in contender.command]
+    env = ENVIRONMENT | {
+        "RECEIVERS_DATABASE": contender.database or "",
+        "RECEIVERS_ADMIN_TOKEN": ADMIN_TOKEN,
+    }
+    began = time.perf_counter()
+    with process_group(
+        command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        running, status = Running(contender, process, f"http://127.0.0.1:{port}"), None
+        while status != 200:
+            if process.poll() is not None or time.perf_counter() - began > 900:
+                raise SystemExit(f"No 200 (last: {status}) from {command}")
+            time.sleep(0.01)
+            with suppress(urllib3.exceptions.HTTPError):
+                if first_200:
+                    status = HTTP.request("GET", running.url + first_200).status
+                else:
+                    status = running.post(f"token-{contender.stride}")
+        running.start_seconds = time.perf_counter() - began
+        if contender.checks_tokens and not first_200 and running.post("wrong") == 200:
+            raise SystemExit(f"A wrong token was accepted by {command}")
+        yield running
