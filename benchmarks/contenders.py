@@ -98,7 +98,7 @@ def wiremock(folder, count):
     (root / "mappings").mkdir(parents=True)
     (root / "mappings/runs.json").write_text(json.dumps({"mappings": stubs}))
     [jar] = PEERS.glob("wiremock/build/*.jar")
-    command = ["java", "-jar", jar, "--port", "PORT", "--bind-address", "127.0.0.1"]
+    command = ["java", "-Xmx2g", "-jar", jar, "--port", "PORT", "--bind-address", "127.0.0.1"]
     command += ["--root-dir", root, "--no-request-journal", "--disable-request-logging"]
     return Contender(command, count or 1000, warm_seconds=60, checks_tokens=bool(count))
 

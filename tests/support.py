@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -101,6 +102,17 @@ def eventually(condition, seconds=20):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def is_up(url):
+    try:
+        return request("GET", f"{url}/healthz").status == 200
+    except urllib3.exceptions.HTTPError:
+        return False
+
+
+def code_blocks(page):
+    return re.findall(r"^```(.+)\n((?s:.*?))^```$", page.read_text(), re.MULTILINE)
 
 
 def is_running(pid):

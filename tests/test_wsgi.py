@@ -7,19 +7,12 @@ import pytest
 from receivers.client import Client, ClientError
 from receivers.processes import process_group
 from receivers.server import Server
-from tests.support import eventually, free_port, post, problem, request
+from tests.support import eventually, free_port, is_up, post, problem, request
 
 COMMANDS = {
     "granian": "--interface wsgi --host 127.0.0.1 --port {port} --workers 2 --blocking-threads 8",
     "gunicorn": "--bind 127.0.0.1:{port} --workers 2 --threads 8 --preload",
 }
-
-
-def is_up(url):
-    try:
-        return request("GET", f"{url}/healthz").status == 200
-    except Exception:
-        return False
 
 
 @pytest.mark.parametrize("name", COMMANDS)

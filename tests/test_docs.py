@@ -1,0 +1,77 @@
+"""Runs every code block of the docs, in order, a page to a folder, beside a running server.
+
+sh          must succeed, unless its last line ends in `# exits N`
+sh serve    must start a server that answers /healthz
+sh install  is run by test_install.py
+text        has lines that the block before must have printed, in order; … matches anything
+X file=F    is saved as F for the blocks that follow
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from receivers.processes import process_group
+from tests.support import ROOT, code_blocks, eventually, free_port, is_up
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WRITTEN = [page for page in PAGES if code_blocks(page) and page.name != "spec.md"]  # it is recorded
+NEEDS = {"serving.md": ["granian", "gunicorn"]}
+
+
+@pytest.mark.parametrize("page", WRITTEN, ids=lambda page: page.name)
+def test_every_example_works(page, own_server, database, tmp_path):
+    for module in NEEDS.get(page.name, []):
+        pytest.importorskip(module)
+    if "node " in page.read_text() and not shutil.which("node"):
+        pytest.skip("needs Node")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "RECEIVERS_URL": own_server.url, "no_proxy": "127.0.0.1"}
+    output = ""
+    for info, code in code_blocks(page):
+        code = re.sub(r"postgresql://\S+", database, code)
+        if info == "sh serve":
+            port = str(free_port())
+            command = ["bash", "-ec", code.replace("8963", port)]
+            with process_group(command, cwd=tmp_path, env=env | {"RECEIVERS_PORT": port}):
+                eventually(lambda port=port: is_up(f"http://127.0.0.1:{port}"), 60)
+        elif info == "sh":
+            code = code.replace("http://127.0.0.1:8963", own_server.url)
+            *before, last = code.replace("\\\n", "").splitlines()
+            exits = re.search(r"# exits (\d+)$", last)
+            script = "\n".join(
+                ["set -eo pipefail; trap 'exit 99' ERR", *before, "trap - ERR", last]
+            )
+            done = subprocess.run(
+                ["bash", "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True
+            )
+            output = done.stdout
+            assert done.returncode == (int(exits[1]) if exits else 0), code + output + done.stderr
+        elif info == "text":
+            lines = [
+                ".*".join(re.escape(part.strip()) for part in line.split("…"))
+                for line in code.splitlines()
+            ]
+            assert re.search("(?s:.*)".join(lines), output), code + output
+        elif info != "sh install":
+            file = tmp_path / info.split(" file=")[1]
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(code)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+            ]
