@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -27,15 +26,6 @@ def process_group(command: Sequence[str], **options: Any) -> Iterator[subprocess
         finally:
             _signal_group(process, signal.SIGKILL)
             process.wait()
-
-
-def wait(process: subprocess.Popen[bytes], timeout: float | None) -> int | None:
-    """The exit code, or None when the time is up."""
-    # Popen.wait(timeout) polls ever more slowly, and would add up to 50 ms to each command.
-    waiter = threading.Thread(target=process.wait, daemon=True)
-    waiter.start()
-    waiter.join(timeout)
-    return process.returncode
 
 
 def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:

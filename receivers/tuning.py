@@ -1,16 +1,29 @@
-"""Settings of the whole process, for one that does nothing but serve."""
+"""Settings of the whole process, so never for one that only imports us."""
 
-import ctypes
 import gc
 import resource
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 _M_MMAP_THRESHOLD = -3
 _OPEN_FILES = 4096
 
 
+@contextmanager
+def starting_up() -> Iterator[None]:
+    """What imports make lives to the end. Searching it for garbage is a fifth of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def for_serving() -> None:
     """Call once the app is built."""
+    import ctypes
+
     # A full collection of all that the imports made would stall every request for tens of ms.
     gc.freeze()
     gc.set_threshold(20_000)

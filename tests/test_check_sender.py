@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -100,17 +101,33 @@ def test_a_hanging_adapter_is_ended_with_its_children_and_the_suite_gives_up(tmp
         "--timeout", 0.5, command=["sh", "-c", "sleep 300 & echo $! >> pids; wait"], cwd=tmp_path
     )
     assert done.returncode == 2 and "still running after 0.5 s" in done.stdout
-    assert "40 skipped, 3 could not be checked" in done.stdout
+    assert re.search(r"skipped, [34] could not be checked", done.stdout)  # one may be under way
     eventually(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())))
 
 
 def test_terminating_the_check_ends_the_adapter(tmp_path):
-    adapter = ["sh", "-c", "echo $$ > pid.new; mv pid.new pid; sleep 300"]
+    adapter = ["sh", "-c", "touch $$; sleep 300"]
     with subprocess.Popen([*RECEIVERS, "check-sender", "--", *adapter], cwd=tmp_path) as process:
-        eventually((tmp_path / "pid").exists)
+        eventually(lambda: len(list(tmp_path.iterdir())) == 2)
         process.terminate()
         assert process.wait(20) == 2
-    assert not is_running((tmp_path / "pid").read_text().strip())
+    assert not any(is_running(path.name) for path in tmp_path.iterdir())
+
+
+def test_one_job_never_runs_the_adapter_beside_itself(tmp_path):
+    alone = ["sh", "-c", 'mkdir lock || exit 1; sleep 0.3; "$@"; rmdir lock', "-", *REFERENCE]
+    assert check("--only", "63e5", "--jobs", 1, command=alone, cwd=tmp_path).returncode == 0
+    together = check("--only", "63e5", command=alone, cwd=tmp_path)
+    assert together.returncode == 2 and "--jobs 1" in together.stdout
+
+
+def test_a_request_that_goes_astray_is_laid_at_its_own_cases_door(tmp_path):
+    command = [sys.executable, ROOT / "tests/flawed_sender.py", "wrong-url"]
+    check("--only", "63e5", "--only", "job-*", "--json", tmp_path / "r.json", command=command)
+    cases = json.loads((tmp_path / "r.json").read_text())["cases"]
+    paths = [re.search(r"astray: POST (\S+)", json.dumps(case))[1] for case in cases]
+    assert [path.split("/")[1] for path in paths] == ["mai", "mb", "mai", "mb"]
+    assert len(set(paths)) == 4
 
 
 @pytest.mark.parametrize(

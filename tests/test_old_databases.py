@@ -51,10 +51,21 @@ def test_an_old_databases_runs_go_on_where_they_were(dump, database):
 
         assert post(run).status == 502
         service_token = {"Authorization": "Bearer svc-secret-token"}
-        assert "the service token" in problem(post(run, headers=service_token), 401, "invalid_token")["detail"]
-        assert "the job id" in problem(post(run, task_id="job_7"), 409, "task_id_mismatch")["detail"]
+        assert (
+            "the service token"
+            in problem(post(run, headers=service_token), 401, "invalid_token")["detail"]
+        )
+        assert (
+            "the job id" in problem(post(run, task_id="job_7"), 409, "task_id_mismatch")["detail"]
+        )
         assert post(run, terminal_reason_kind="agent_failed").json()["effect"] == "closed"
         assert [event.seq for event in client.events("open")] == [1, 2, 3, 4, 5]
 
         client.create_run("mb", id="new")
-        assert [run.id for run in client.list_runs()] == ["new", "open", "unbound", "done", "failed"]
+        assert [run.id for run in client.list_runs()] == [
+            "new",
+            "open",
+            "unbound",
+            "done",
+            "failed",
+        ]

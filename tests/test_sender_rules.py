@@ -7,6 +7,7 @@ import pytest
 
 from receivers.app import PROFILES
 from receivers.conformance import sender_check, sender_scenarios
+from receivers.conformance.adapter_process import Adapter
 from tests.support import ROOT
 
 SCENARIOS = sender_scenarios.load(
@@ -70,7 +71,7 @@ ROWS = [[cell.strip() for cell in row.split("|")] for row in TABLE.strip().split
 def check(client, flaw, name):
     command = [sys.executable, "-S", str(ROOT / "tests/flawed_sender.py"), flaw]
     timeout = 3 if flaw == "patient" else 30
-    return sender_check.play(client, command, timeout, name, SCENARIOS[name], "mai")
+    return sender_check.play(client, Adapter(command, timeout), name, SCENARIOS[name], "mai")
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row[0]}-{row[1]}")

@@ -6,7 +6,7 @@ from importlib import import_module
 
 import click
 
-from receivers import __version__
+from receivers import __version__, tuning
 
 _COMMANDS = {
     "serve": "serve",
@@ -29,7 +29,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
+        with tuning.starting_up():
+            module = import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 

@@ -4,10 +4,12 @@ import glob
 import shlex
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from textwrap import indent
 from typing import Any
 
@@ -17,8 +19,9 @@ from receivers.app import PROFILES
 from receivers.cli import options
 from receivers.client import Client
 from receivers.conformance import receiver_check, reports, sender_check, sender_scenarios
+from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.files import read_known_failing
-from receivers.conformance.results import HarnessError
+from receivers.conformance.results import HarnessError, Result
 from receivers.conformance.suite import HARNESS_ERROR, Case, Suite
 from receivers.contract import SetupError
 from receivers.server import Server
@@ -79,24 +82,50 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command(context_settings={"allow_interspersed_args": False})
 @_shared_options
 @click.option("--reason-kind", metavar="NAME", multiple=True, help="Accept this one too.")
+@click.option(
+    "--jobs",
+    metavar="N",
+    type=click.IntRange(1, 16),
+    default=2,
+    show_default=True,
+    help="Cases at once. Use 1 for an adapter that cannot run beside itself.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def check_sender(command: tuple[str, ...], reason_kind: tuple[str, ...], **given: Any) -> None:
+def check_sender(
+    command: tuple[str, ...], reason_kind: tuple[str, ...], jobs: int, **given: Any
+) -> None:
     """Test a sender, by starting its adapter COMMAND once for each scenario.
 
     Exits 0 for a pass, 1 for a broken contract and 2 for a harness error.
     """
     shared = _Shared(**given)
+    adapter = Adapter(command, shared.timeout)
+    # A server for each job, or a request to a wrong URL could not be traced to its case.
+    idle: SimpleQueue[Client] = SimpleQueue()
+
+    def play(name: str, scenario: sender_scenarios.Scenario, profile: str) -> Result:
+        client = idle.get()
+        try:
+            return sender_check.play(client, adapter, name, scenario, profile)
+        finally:
+            idle.put(client)
+
     callbacks = {name: profile.callbacks for name, profile in PROFILES.items()}
-    with _harness(), Server(reason_kinds=split_names(*reason_kind)) as server:
+    with _harness(), ExitStack() as stack:
         scenarios = sender_scenarios.load(shared.scenarios or sender_scenarios.SHIPPED, callbacks)
-        play = partial(sender_check.play, Client(server.url), command, shared.timeout)
         cases = [
             Case(profile, name, scenario.title, partial(play, name, scenario, profile))
             for name, scenario in scenarios.items()
             for profile in scenario.profiles or PROFILES
         ]
+        for _ in range(jobs):
+            server = stack.enter_context(Server(reason_kinds=split_names(*reason_kind)))
+            idle.put(Client(server.url))
+        pool = ThreadPoolExecutor(jobs)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        stack.callback(adapter.stop)
         kinds = [word for kind in reason_kind for word in ("--reason-kind", kind)]
-        _run("check-sender", cases, shared, [*kinds, "--", *command])
+        _run("check-sender", cases, shared, [*kinds, "--", *command], pool)
 
 
 @click.command()
@@ -140,7 +169,13 @@ def _harness() -> Iterator[None]:
         raise SystemExit(HARNESS_ERROR) from None
 
 
-def _run(name: str, cases: Sequence[Case], shared: _Shared, tail: Sequence[str]) -> None:
+def _run(
+    name: str,
+    cases: Sequence[Case],
+    shared: _Shared,
+    tail: Sequence[str],
+    pool: Executor | None = None,
+) -> None:
     def rerun(case: Case) -> str:
         words = ["receivers", name, "--profile", case.profile, "--only", glob.escape(case.scenario)]
         words += ["--scenarios", str(shared.scenarios)] if shared.scenarios else []
@@ -155,7 +190,7 @@ def _run(name: str, cases: Sequence[Case], shared: _Shared, tail: Sequence[str])
         report.parent.mkdir(parents=True, exist_ok=True)
         report.write_bytes(b"")  # fail now if it cannot be written, and leave no stale pass
 
-    for played in suite.run():
+    for played in suite.run(pool):
         badge, colour = _BADGES[played.verdict]
         note = reports.headline(played) if played.verdict in ("skipped", "known-failing") else ""
         click.secho(f"{badge:<6}", fg=colour, bold=True, nl=False)

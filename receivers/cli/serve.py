@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from receivers import tuning
 from receivers.cli import options
 from receivers.contract import MAX_BODY, SetupError
 from receivers.logs import CallbackLog
@@ -34,11 +35,10 @@ def serve(reason_kind: tuple[str, ...], **settings: Any) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
 
-    from receivers import tuning
-    from receivers.server import Server
-
     log = CallbackLog()
-    with options.reporting(SetupError):
+    with tuning.starting_up(), options.reporting(SetupError):
+        from receivers.server import Server
+
         server = Server(reason_kinds=split_names(*reason_kind), log=log, **settings)
     with server:
         tuning.for_serving()

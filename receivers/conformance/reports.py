@@ -35,10 +35,9 @@ def headline(played: Played) -> str:
 
 def tally(suite: Suite) -> str:
     counts = Counter(each.verdict for each in suite.played)
-    seconds = sum(each.seconds for each in suite.played)
     words = {"warned": "passed with warnings", "error": "could not be checked"}
     told = [f"{count} {words.get(verdict, verdict)}" for verdict, count in counts.most_common()]
-    return f"{', '.join(told) or 'nothing ran'} in {seconds:.1f} s"
+    return f"{', '.join(told) or 'nothing ran'} in {suite.seconds:.1f} s"
 
 
 def as_json(suite: Suite) -> bytes:

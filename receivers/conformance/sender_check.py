@@ -1,12 +1,11 @@
 """Drive a sender through one scenario, and collect what the receivers saw."""
 
 import secrets
-from collections.abc import Sequence
 
 from receivers import jsontext, timeline, tokens
 from receivers.client import Client, run_path
 from receivers.conformance import sender_verdict
-from receivers.conformance.adapter_process import run_adapter
+from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.results import Result
 from receivers.conformance.sender_scenarios import Scenario
 from receivers.contract import PLATFORM_TERMINAL
@@ -44,17 +43,11 @@ def prepare(client: Client, name: str, scenario: Scenario, profile: str) -> Scri
     )
 
 
-def play(
-    client: Client,
-    command: Sequence[str],
-    timeout: float,
-    name: str,
-    scenario: Scenario,
-    profile: str,
-) -> Result:
+def play(client: Client, adapter: Adapter, name: str, scenario: Scenario, profile: str) -> Result:
+    """Nothing else may be using the client's receivers meanwhile."""
     script = prepare(client, name, scenario, profile)
     run_id = script.caller.caller_run_id
-    code, output = run_adapter(command, jsontext.dumps(script).encode(), timeout)
+    code, output = adapter.run(jsontext.dumps(script).encode())
 
     run, events = client.get_run(run_id), client.events(run_id)
     notices = [event for event in events if event.callback == PLATFORM_TERMINAL]
@@ -68,7 +61,7 @@ def play(
             for event in notices[: sender_verdict.MAX_NOTICES]
             if event.body_size is not None
         },
-        # Cases run one at a time, so whatever went astray since the run opened is this one's.
+        # The receivers are this case's alone, so it sent whatever went astray since then.
         astray=[each for each in client.unmatched() if each.received_at >= run.created_at],
         cut_off=code is None,
     )
@@ -77,14 +70,17 @@ def play(
     patient = scenario.expect.notice == "abandoned" and len(notices) > 1
     if code is None and not patient:
         result.error = (
-            f"the adapter was still running after {timeout:g} s, and its process group was ended. "
-            "If it is only slow, raise --timeout."
+            f"the adapter was still running after {adapter.timeout:g} s, and its process group was "
+            "ended. If it is only slow, raise --timeout."
         )
     elif code == SKIP_EXIT_CODE:
         result.skipped = f"the adapter exited {SKIP_EXIT_CODE}"
     elif code:
         ended = f"exited {code}" if code > 0 else f"was killed by signal {-code}"
-        result.error = f"the adapter {ended}. It must exit 0, delivered or not, or 77 to skip."
+        result.error = (
+            f"the adapter {ended}. It must exit 0, delivered or not, or 77 to skip. "
+            "If it cannot run beside itself, pass --jobs 1."
+        )
     else:
         result.findings = sender_verdict.judge(scenario, seen)
     return result

@@ -1,7 +1,8 @@
-"""Choose cases, run them in turn, and decide the exit code."""
+"""Choose cases, run them, and decide the exit code."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -47,6 +48,8 @@ class Suite:
     strict: bool
     rerun: Callable[[Case], str]
     played: list[Played] = field(default_factory=list)
+    seconds: float = 0
+    _errors_in_a_row: int = 0
 
     def chosen(self) -> list[Case]:
         return [
@@ -55,21 +58,28 @@ class Suite:
             if case.profile in self.profiles and any(map(case.matches, self.only or ["*"]))
         ]
 
-    def run(self) -> Iterator[Played]:
-        errors_in_a_row = 0
-        for case in self.chosen():
-            started = time.monotonic()
-            if errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
-                result = Result(skipped=f"not run, after {MAX_ERRORS_IN_A_ROW} errors in a row")
-            else:
-                result = _play(case)
-                errors_in_a_row = errors_in_a_row + 1 if result.error else 0
-            verdict = result.verdict(self.strict)
-            if verdict == "failed" and any(case.matches(k.pattern) for k in self.known_failing):
-                verdict = "known-failing"
-            played = Played(case, result, verdict, time.monotonic() - started, self.rerun(case))
+    def run(self, pool: Executor | None = None) -> Iterator[Played]:
+        """In the cases' order, even if a pool plays several at once."""
+        started = time.monotonic()
+        for played in (pool.map if pool else map)(self._play, self.chosen()):
             self.played.append(played)
+            self.seconds = time.monotonic() - started
             yield played
+
+    def _play(self, case: Case) -> Played:
+        started = time.monotonic()
+        if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
+            result = Result(skipped=f"not run, after {MAX_ERRORS_IN_A_ROW} errors in a row")
+        else:
+            try:
+                result = case.play()
+            except ClientError as error:
+                result = Result(error=str(error))
+            self._errors_in_a_row = self._errors_in_a_row + 1 if result.error else 0
+        verdict = result.verdict(self.strict)
+        if verdict == "failed" and any(case.matches(k.pattern) for k in self.known_failing):
+            verdict = "known-failing"
+        return Played(case, result, verdict, time.monotonic() - started, self.rerun(case))
 
     def stale_entries(self) -> list[str]:
         """Known failures that no longer say anything true."""
@@ -100,10 +110,3 @@ class Suite:
         if "error" in verdicts or self.nothing_executed():
             return HARNESS_ERROR
         return BROKEN_CONTRACT if "failed" in verdicts or self.stale_entries() else PASSED
-
-
-def _play(case: Case) -> Result:
-    try:
-        return case.play()
-    except ClientError as error:
-        return Result(error=str(error))

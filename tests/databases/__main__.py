@@ -31,7 +31,10 @@ def fill(server):
     post(new_run("done", "mb"), "result")
     new_run("unbound", "mb", task_id=None)
     faults = [{"callback": "platform_terminal", "status": 502}]
-    post(new_run("open", "mai", task_id="task_1", reason_kinds=["agent_failed"], faults=faults), "delivery_update")
+    post(
+        new_run("open", "mai", task_id="task_1", reason_kinds=["agent_failed"], faults=faults),
+        "delivery_update",
+    )
     request("POST", f"{server.url}/astray", {})
 
 
@@ -40,7 +43,9 @@ def record(name, database, dump):
         fill(server)
         said = contents(server)
     with (FOLDER / f"{REVISIONS[-1]}.{name}.sql").open("x", encoding="utf-8") as file:
-        file.writelines(f"{line}\n" for line in dump() if line and not line.startswith(("--", "\\")))
+        file.writelines(
+            f"{line}\n" for line in dump() if line and not line.startswith(("--", "\\"))
+        )
     (FOLDER / f"{REVISIONS[-1]}.{name}.json").write_text(json.dumps(said, indent=1) + "\n")
 
 
