@@ -14,7 +14,7 @@ from receivers.store.database import unavailable
 
 ANSWER_SECONDS = 5  # the longest that a request waits for the database
 MAX_WAITING = 512
-LINGER_SECONDS = 0.01
+LINGER_SECONDS = 0.02
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -90,7 +90,7 @@ class Batcher(Generic[Item, Result]):
         seen = -1
         while seen < self._queue.qsize() and time.monotonic() < deadline:
             seen = self._queue.qsize()
-            time.sleep(0.0002)
+            time.sleep(0.001)
 
     def _commit(self, jobs: list[_Job[Item, Result]]) -> None:
         now = time.monotonic()
