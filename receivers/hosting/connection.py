@@ -1,4 +1,4 @@
-"""Where our connections differ from waitress's. All of its undocumented parts that we use."""
+"""Where our connections differ from waitress's."""
 
 import socket
 import time

@@ -39,7 +39,7 @@ class Listener:
             ) from None
         name = f"[{host}]" if ":" in host else host
         self.url = f"http://{name}:{self._socket.getsockname()[1]}"
-        self._stopping = False
+        self._stopping = self._woken = False
         self._thread: threading.Thread | None = None
 
     def serve(self, app: WSGIApplication, *, threads: int, max_body: int) -> None:
@@ -58,11 +58,13 @@ class Listener:
             max_request_body_size=8 * max_body,  # counts chunk framing; Connection is exact
             inbuf_overflow=64 * 1024,  # a larger body waits on disk
             recv_bytes=64 * 1024,
+            clear_untrusted_proxy_headers=False,  # nothing reads them
             log_socket_errors=False,
             ident="callback-receivers",
         )
         self._server.adj.send_bytes = 64 * 1024  # head and body leave in one send, from the loop
         self._server.channel_class = partial(Connection, max_body=max_body)
+        self._server.pull_trigger = self._wake
         self._thread = threading.Thread(target=self._loop, name="http", daemon=True)
         self._thread.start()
 
@@ -86,5 +88,12 @@ class Listener:
         self._server.task_dispatcher.shutdown(timeout=1)
         wasyncore.close_all(self._sockets)
 
+    def _wake(self) -> None:
+        """Once a turn is enough. Waitress would write to the loop's pipe for every reply."""
+        if not self._woken:
+            self._woken = True
+            self._server.trigger.pull_trigger()
+
     def _turn(self, timeout: float) -> None:
+        self._woken = False  # before the loop looks at the connections, so nothing is missed
         wasyncore.loop(timeout, use_poll=True, map=self._sockets, count=1)

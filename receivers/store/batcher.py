@@ -15,6 +15,7 @@ from receivers.store.database import unavailable
 ANSWER_SECONDS = 5  # the longest that a request waits for the database
 MAX_WAITING = 512
 LINGER_SECONDS = 0.02
+ENOUGH = 32  # a batch of this size has spread the commit's cost, so it lingers no longer
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -87,10 +88,10 @@ class Batcher(Generic[Item, Result]):
     def _linger(self) -> None:
         """Under load, let the batch fill while requests keep coming. A lone one never waits."""
         deadline = time.monotonic() + LINGER_SECONDS
-        seen = -1
-        while seen < self._queue.qsize() and time.monotonic() < deadline:
-            seen = self._queue.qsize()
-            time.sleep(0.001)
+        seen = 0
+        while seen < (size := 1 + self._queue.qsize()) < ENOUGH and time.monotonic() < deadline:
+            seen = size
+            time.sleep(0.0005)
 
     def _commit(self, jobs: list[_Job[Item, Result]]) -> None:
         now = time.monotonic()
