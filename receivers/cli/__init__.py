@@ -1,12 +1,11 @@
 """The `receivers` command. A subcommand's module is imported only when it is asked for."""
 
-import io
-import sys
 from importlib import import_module
 
 import click
 
 from receivers import __version__, tuning
+from receivers.cli import streams
 
 _COMMANDS = {
     "serve": "serve",
@@ -39,5 +38,4 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__, prog_name="callback-receivers")
 def main() -> None:
     """Reference receivers for Tobatsu's callbacks to Mai and MB."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a sender's text may not fit the terminal's codec
-        sys.stdout.reconfigure(errors="backslashreplace")
+    streams.protect()
