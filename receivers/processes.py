@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -21,16 +21,29 @@ def process_group(command: Sequence[str], **options: Any) -> Iterator[subprocess
         try:
             _signal_group(process, signal.SIGTERM)
             deadline = time.monotonic() + GRACE_SECONDS
-            while process.poll() is None and time.monotonic() < deadline:
+            # Signal 0 only asks. A wrapper shell may die at once, while its child still cleans up.
+            while time.monotonic() < deadline and (
+                process.poll() is None or _signal_group(process, 0)
+            ):
                 time.sleep(0.01)
         finally:
             _signal_group(process, signal.SIGKILL)
             process.wait()
 
 
-def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+def _signal_group(process: subprocess.Popen[bytes], number: int) -> bool:
+    """False if the group is gone."""
     with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
         os.killpg(process.pid, number)
+        return True
+    return False
+
+
+def catch_ending_signals(handler: Callable[[int, Any], object]) -> None:
+    """A terminal's signals do not reach a group of its own, so we must live to end it."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, handler)
 
 
 def loopback_unproxied(environ: Mapping[str, str]) -> dict[str, str]:

@@ -71,6 +71,23 @@ transient provider_unavailable | Mistral API error (502): échec
 transient provider_unavailable | {"error": {"code": 500, "message": "内部错误"}}
 transient provider_unavailable | {"type": "overloaded_error"}
 transient provider_unavailable | Throttling: Too many tokens, please wait
+transient provider_unavailable | 429 Over the rate limit. See https://example.com/quotaincrease
+transient provider_unavailable | 429 Resource has been exhausted (e.g. check quota).
+transient provider_unavailable | 503服务暂时不可用
+transient provider_unavailable | 请求失败 (503): 服务繁忙
+transient provider_unavailable | 错误码：503，服务繁忙
+transient provider_unavailable | Erreur 429 : trop de requêtes
+transient provider_unavailable | Provider returned error
+transient provider_unavailable | The server had an error while processing your request
+transient provider_unavailable | Something broke. You can retry your request
+transient provider_unavailable | ResourceExhausted: too much at once
+transient connection_error     | Client network socket disconnected before TLS was established
+transient connection_error     | http2 request did not get a response
+transient connection_error     | Connection to port 443: refused
+permanent unauthorized         | Fehler 401: nicht angemeldet
+permanent unknown_error        | max_tokens must be at most 500
+permanent quota                | 429 Budget has been exceeded!
+permanent context_overflow     | 429 Request too large for this model
 permanent quota                | 429: {"code": "insufficient_quota"}
 permanent quota                | 429 余额不足
 permanent quota                | 400 Your credit balance is too low

@@ -91,6 +91,7 @@ class TestOnOneProfile:
             ("kill -9 $$", ["--retries", 0], 75, 1, "failed"),
             (WRITE, ["--require", "no-template.md"], 1, 0, "failed"),
             (WRITE, ["--require", "good", "--require", "blank"], 1, 0, "failed"),
+            (WRITE, ["--require", "good", "blank"], 1, 0, "failed"),
             (WRITE, ["--require", "good", "--deliverable", "good"], 1, 0, "failed"),
             (WRITE, ["--deliverable", "../out.md"], 1, 0, "failed"),
             (WRITE, ["--deliverable", "."], 1, 0, "failed"),
@@ -118,13 +119,35 @@ class TestOnOneProfile:
         assert [Path(path).read_text() for path in kept] == ["yesterday's", "draft\n"]
         assert all(path in done.stderr for path in kept)
 
+    def test_a_command_that_cleans_its_workspace_destroys_no_record(self, step, workspace):
+        (workspace / "out.md").write_text("yesterday's")
+        script = "echo said $RECEIVERS_ATTEMPT; rm -r .receivers; "
+        assert step(script + WRITE + "test $RECEIVERS_ATTEMPT = 2 || exit 75").returncode == 0
+        attempts = trace(workspace)[:2]
+        kept = [path for line in attempts for path in (*line["set_aside"], line["stdout"])]
+        texts = [Path(path).read_text() for path in kept]
+        assert texts == ["yesterday's", "said 1\n", "draft\n", "said 2\n"]
+
+    def test_a_run_that_closed_the_other_way_is_warned_of(self, step, workspace):
+        assert "Warning" not in step("exit 1").stderr + step("exit 1").stderr
+        done = step(WRITE)
+        assert done.returncode == 0 and "already closed, and stays failed" in done.stderr
+        assert trace(workspace)[-1]["stays"] == "failed"
+
+    def test_a_wrappers_child_gets_time_to_clean_up(self, step, workspace):
+        child = "trap 'sleep 0.2; touch tidied; exit' TERM; touch ready; sleep 300 & wait"
+        step(f'sh -c "{child}" & until [ -e ready ]; do sleep 0.01; done')
+        assert (workspace / "tidied").exists()
+
     def test_a_timeout_ends_the_whole_group_even_if_it_ignores_sigterm(self, step, workspace):
         script = "trap '' TERM; sleep 300 & echo $! >> launches; wait"
         done = step(WRITE + script, "--timeout", 0.5, "--retries", 0)
         assert done.returncode == 75 and "timed out" in done.stdout
         eventually(lambda: not any(map(is_running, launches(workspace))))
 
-    @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+    @pytest.mark.parametrize(
+        "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT]
+    )
     def test_a_signal_ends_the_group_and_posts_cancelled(
         self, arguments, workspace, run, client, number
     ):

@@ -35,7 +35,7 @@ _deliverable = click.option(
 )
 
 
-class _TakesManyDeliverables(click.Command):
+class _TakesManyPaths(click.Command):
     """Reads `--deliverable a b` as `--deliverable a --deliverable b`, which click cannot."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -43,13 +43,13 @@ class _TakesManyDeliverables(click.Command):
         end = args.index("--") if "--" in args else 0 if self.name == "run-step" else len(args)
         spread: list[str] = []
         for word in args[:end]:
-            if spread[-2:-1] == ["--deliverable"] and not word.startswith("-"):
-                spread.append("--deliverable")
+            if spread[-2:-1] in (["--deliverable"], ["--require"]) and not word.startswith("-"):
+                spread.append(spread[-2])
             spread.append(word)
         return super().parse_args(ctx, spread + args[end:])
 
 
-@click.command(cls=_TakesManyDeliverables)
+@click.command(cls=_TakesManyPaths)
 @click.option("--log", type=click.File("rb"), help="The agent's event log; - for standard input.")
 @click.option("--exit-code", type=int, required=True, help="Negative for a signal.")
 @_workspace
@@ -71,9 +71,7 @@ def judge(
     raise SystemExit(rules.EXIT_CODES[judgement.verdict])
 
 
-@click.command(
-    "run-step", cls=_TakesManyDeliverables, context_settings={"allow_interspersed_args": False}
-)
+@click.command("run-step", cls=_TakesManyPaths, context_settings={"allow_interspersed_args": False})
 @_workspace
 @_deliverable
 @click.option("--events", type=click.Choice(["pi"]), help="Read standard output as an event log.")
@@ -145,15 +143,17 @@ def run_step(
 
 
 def _report(run: OpenRun, records: Records, outcome: runner.Outcome) -> bool:
-    callback = failure = None
+    callback = stays = failure = None
     try:
-        callback = report(run, records.step_id, outcome)
+        callback, stays = report(run, records.step_id, outcome)
         _say(f"Posted {callback} to the run {run.id}.")
+        if stays:
+            _say(f"Warning: that run had already closed, and stays {stays}. Report to a new one.")
     except Undelivered as error:
         failure = str(error)
         _say(f"Error: the report was NOT DELIVERED, and the run {run.id} may be open: {failure}")
     with suppress(OSError):  # said already, when the attempt's line could not be written
-        records.trace(reported_to=run.id, callback=callback, undelivered=failure)
+        records.trace(reported_to=run.id, callback=callback, undelivered=failure, stays=stays)
     return failure is None
 
 

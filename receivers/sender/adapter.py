@@ -76,7 +76,7 @@ def play(script: Script, *, as_legacy: bool = False) -> list[str]:
     return failures
 
 
-def _sends(script: Script, as_legacy: bool) -> Iterator[Callable[[], None]]:
+def _sends(script: Script, as_legacy: bool) -> Iterator[Callable[[], object]]:
     caller = script.caller
     for event in script.story:
         if event.event == "agent.callback" and event.callback:

@@ -29,7 +29,8 @@ class _Retry(urllib3.Retry):
 
 def deliver(
     url: str, token: str, body: Mapping[str, object], backoff: float = BACKOFF_SECONDS
-) -> None:
+) -> bytes:
+    """The body of the reply that accepted it."""
     retries = _Retry(
         total=RETRIES,
         allowed_methods=None,  # POST too: repeating a callback is always safe
@@ -55,3 +56,4 @@ def deliver(
     if not 200 <= reply.status < 300:
         code, detail = transport.refusal(reply)
         raise Undelivered(f"{reply.status} {code or reply.reason}: {detail}")
+    return reply.data

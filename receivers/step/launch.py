@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from receivers.processes import process_group
+from receivers.processes import catch_ending_signals, process_group
 
 _TICK_SECONDS = 0.05
 _ECHO_BYTES = 1024 * 1024
@@ -22,11 +22,7 @@ class Cancellation:
     by: signal.Signals | None = None
 
     def listen(self) -> None:
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
-            numbers.append(signal.SIGHUP)
-        for number in numbers:
-            signal.signal(number, self._note)
+        catch_ending_signals(self._note)
 
     def _note(self, number: int, _: object) -> None:
         self.by = signal.Signals(number)

@@ -1,14 +1,17 @@
 """Close the caller's run with a step's outcome, through the reference sender."""
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from receivers.api import Name, Token
 from receivers.contract import PLATFORM_TERMINAL, result_callback
 from receivers.sender.delivery import deliver
-from receivers.sender.notifier import Ending, notify
+from receivers.sender.notifier import Ending, notice
 from receivers.step.runner import Outcome
 from receivers.story import Caller
 from receivers.text import counted, printable
@@ -34,6 +37,11 @@ class OpenRun(msgspec.Struct):
                 raise ValueError(f"`callbacks` has no http URL for {name}")
 
 
+class Receipt(NamedTuple):
+    callback: str
+    stays: str | None  # the run's status, if it had already closed the other way
+
+
 def read_run(path: Path) -> OpenRun:
     try:
         with path.open("rb") as file:
@@ -46,11 +54,10 @@ def read_run(path: Path) -> OpenRun:
         ) from None
 
 
-def report(run: OpenRun, step_id: str, outcome: Outcome) -> str:
-    """Post the outcome, and return the callback's name. Raises `Undelivered`."""
+def report(run: OpenRun, step_id: str, outcome: Outcome) -> Receipt:
+    """Post the outcome. Raises `Undelivered`."""
     judgement, evidence, attempts = outcome
     if evidence and judgement.verdict == "success":
-        callback = result_callback(run.callbacks)
         result = {
             "task_id": run.task_id,
             "summary": judgement.sentence,
@@ -60,8 +67,7 @@ def report(run: OpenRun, step_id: str, outcome: Outcome) -> str:
                 for found in evidence.deliverables
             ],
         }
-        deliver(run.callbacks[callback], run.token, result)
-        return callback
+        return _post(run, result_callback(run.callbacks), result, "done")
 
     # runner_status is the job's own account: "success" here is exactly the 63e5 case.
     event_type, runner_status = "job.failed", "failed"
@@ -78,5 +84,14 @@ def report(run: OpenRun, step_id: str, outcome: Outcome) -> str:
         summary=f"{judgement.code}: {judgement.sentence} ({counted(attempts, 'attempt')})",
         runner_status=runner_status,
     )
-    notify(ending, Caller(caller_run_id=run.id, token=run.token, callbacks=run.callbacks))
-    return PLATFORM_TERMINAL
+    caller = Caller(caller_run_id=run.id, token=run.token, callbacks=run.callbacks)
+    return _post(run, PLATFORM_TERMINAL, notice(ending, caller), "failed")
+
+
+def _post(run: OpenRun, callback: str, body: Mapping[str, object], status: str) -> Receipt:
+    reply = deliver(run.callbacks[callback], run.token, body)
+    with suppress(ValueError, RecursionError):  # a real receiver's reply need not be like ours
+        match json.loads(reply):
+            case {"effect": "event_only", "status": str(stays)} if stays != status:
+                return Receipt(callback, stays)
+    return Receipt(callback, None)

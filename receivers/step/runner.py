@@ -101,6 +101,7 @@ def _attempt(
     folder = records.attempt_folder(number)
     for place, target in set_aside(step.deliverables, folder):
         kept["set_aside"].append(str(target))
+        records.hold(target)
         say(f"{place} was there before attempt {number}, and is set aside as {target}")
     out, err = folder / "stdout.log", folder / "stderr.log"
     kept |= {"stdout": str(out), "stderr": str(err)}
@@ -111,6 +112,7 @@ def _attempt(
         out.open("rb") as output,
         err.open("rb") as errors,
     ):
+        records.hold(out, err, records.trace_file)
         exit_code, timed_out = launch(
             step.command,
             cwd=step.workspace,
@@ -121,5 +123,6 @@ def _attempt(
             timeout=step.timeout,
             cancellation=cancellation,
         )
+        records.put_back()
         log = eventlog.read(output) if step.reads_events else None
     return Evidence(exit_code, [each.inspect() for each in step.deliverables], log, timed_out)
