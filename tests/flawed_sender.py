@@ -70,7 +70,12 @@ first, job = endings[-2 if FLAW == "last-transition" else 0], story[-1]["event"]
 state = {"complete": "done", "cancel": "cancelled", "cancelled": "cancelled"}.get(
     first["event"].split(".")[1], "failed"
 )
+if FLAW == "job-cancel-wins" and job == "job.cancelled":
+    state = "cancelled"
+if FLAW == "failure-wins" and any(step["event"] == "transition.fail" for step in endings):
+    state = "failed"
 due = {
+    "quiet-on-agent-cancel": state == "failed" or first.get("actor") != "agent",
     "job-triggered": job != "job.succeeded",
     "suppresses-agent": state != "done" and first.get("actor") != "agent",
     "suppresses-business": state != "done" and not posted,

@@ -30,7 +30,12 @@ def foreign(flaw=None):
     @app.post("/hook/<name>/<int:number>")
     def hook(name, number):
         run, body = runs[number], request.json
-        owners = runs.values() if flaw == "any-runs-token" else [run]
+        if flaw == "closed-first" and run["status"] != "open":
+            return ""
+        if flaw == "needs-diagnostics" and "state" in body and "terminal_actor" not in body:
+            return "", 422
+        lax = flaw == "any-runs-token" or (flaw == "lax-business" and name != "platform_terminal")
+        owners = runs.values() if lax else [run]
         if request.headers.get("Authorization") not in [f"Bearer {o['token']}" for o in owners]:
             return "", 403 if flaw == "403" else 401
         if name == "platform_terminal":
@@ -64,7 +69,7 @@ def check(url, profile, *arguments):
     return cli("check-receiver", "--url", url, "--profile", profile, *arguments)
 
 
-@pytest.mark.parametrize(("profile", "count"), [("mai", 14), ("mb", 11)])
+@pytest.mark.parametrize(("profile", "count"), [("mai", 15), ("mb", 12)])
 def test_our_receivers_and_a_correct_foreign_one_pass(server, profile, count):
     with foreign() as url:
         for done in (check(server.url, profile, "--strict"), check(url, profile, "--strict")):
@@ -85,6 +90,9 @@ def test_the_scenarios_cover_every_state_rule_and_red_line(profile):
         ("last-wins", "mai", 1, "Broken: mai-late (agreed)"),
         ("late-conflicts", "mb", 1, "Broken: mb-late (agreed)"),
         ("any-runs-token", "mb", 1, "Broken: token (agreed)"),
+        ("lax-business", "mb", 1, "Broken: token (agreed)"),
+        ("needs-diagnostics", "mai", 1, "Broken: mai-platform (agreed)"),
+        ("closed-first", "mb", 0, "Warning: closed-runs-too (assumed)"),
         ("403", "mb", 1, "Broken: token (agreed)"),
         ("any-state", "mb", 1, "Broken: state (agreed)"),
         ("any-kind", "mb", 1, "Broken: reason-kind (agreed)"),

@@ -3,6 +3,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -24,14 +25,14 @@ def check(*arguments, command=REFERENCE, **options):
 def test_the_reference_sender_passes_everything_even_strictly(tmp_path):
     done = check("--strict", "--json", tmp_path / "new/report.json")
     assert done.returncode == 0, done.stdout
-    assert json.loads((tmp_path / "new/report.json").read_text())["counts"] == {"passed": 43}
+    assert json.loads((tmp_path / "new/report.json").read_text())["counts"] == {"passed": 49}
 
 
 @pytest.mark.skipif(not shutil.which("node") and not os.environ.get("CI"), reason="needs Node")
 def test_the_node_example_passes_everything_even_strictly():
     done = check("--strict", command=["node", ROOT / "examples/adapter.mjs"])
     assert done.returncode == 0, done.stdout
-    assert "43 passed" in done.stdout
+    assert "49 passed" in done.stdout
 
 
 def test_the_legacy_sender_fails_on_63e5_and_the_reports_say_why(tmp_path):
@@ -96,6 +97,11 @@ def test_matching_no_scenario_is_a_harness_error():
     assert done.returncode == 2 and "No scenario was executed" in done.stdout
 
 
+def test_one_mistyped_glob_among_several_is_a_harness_error():
+    done = check("--only", "63e5", "--only", "typo")
+    assert done.returncode == 2 and '--only "typo" matches no scenario' in done.stderr
+
+
 def test_a_hanging_adapter_is_ended_with_its_children_and_the_suite_gives_up(tmp_path):
     done = check(
         "--timeout", 0.5, command=["sh", "-c", "sleep 300 & echo $! >> pids; wait"], cwd=tmp_path
@@ -105,11 +111,16 @@ def test_a_hanging_adapter_is_ended_with_its_children_and_the_suite_gives_up(tmp
     eventually(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())))
 
 
-def test_terminating_the_check_ends_the_adapter(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
+def test_terminating_the_check_ends_the_adapter(tmp_path, number):
     adapter = ["sh", "-c", "touch $$; sleep 300"]
-    with subprocess.Popen([*RECEIVERS, "check-sender", "--", *adapter], cwd=tmp_path) as process:
+    with subprocess.Popen(
+        [*RECEIVERS, "check-sender", "--", *adapter],
+        cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
         eventually(lambda: len(list(tmp_path.iterdir())) == 2)
-        process.terminate()
+        process.send_signal(number)
         assert process.wait(20) == 2
     assert not any(is_running(path.name) for path in tmp_path.iterdir())
 
@@ -157,6 +168,7 @@ def test_a_users_scenario_runs_as_windows_saves_it(tmp_path):
     [
         ("[expect]", "[expect", "line 8"),
         ("runner_status", "runner_stats", "unknown field `runner_stats` - at `expect`"),
+        ('"accepted"', '"ACCEPTED"', 'at `expect.notice`. Use "abandoned", "accepted"'),
         ('state = "failed"', "", "also needs state"),
         ('"transition.fail", actor', '"transition.failed", actor', "`story[0].event`"),
         ('"job.succeeded"', '"transition.fail", actor = "x"', "exactly one job.* event"),

@@ -26,6 +26,10 @@ suppresses-agent    | agent-and-job-fail      | failed | never-suppress     | no
 suppresses-business | updates-then-failure    | failed | never-suppress     | updates_only
 suppresses-business | business-failed-then-failure | failed | never-suppress | nothing arrived
 always              | success                 | failed | silent-on-success  | all the same
+job-cancel-wins     | done-stands             | failed | silent-on-success  | all the same
+failure-wins        | done-stands             | failed | silent-on-success  | all the same
+job-cancel-wins     | failed-then-job-cancelled | failed | state            | ended failed
+quiet-on-agent-cancel | agent-cancel          | failed | never-suppress     | nothing arrived
 no-actor            | 63e5                    | failed | diagnostics | terminal_actor is null
 runner-from-task    | 63e5                    | failed | diagnostics | the story says "success"
 canned-summary      | 63e5                    | failed | diagnostics | internal_error

@@ -24,6 +24,7 @@ from receivers.conformance.files import read_known_failing
 from receivers.conformance.results import HarnessError, Result
 from receivers.conformance.suite import HARNESS_ERROR, Case, Suite
 from receivers.contract import SetupError
+from receivers.processes import catch_ending_signals
 from receivers.server import Server
 from receivers.settings import split_names
 from receivers.text import printable
@@ -159,8 +160,7 @@ def check_receiver(url: str, admin_token: str | None, **given: Any) -> None:
 
 @contextmanager
 def _harness() -> Iterator[None]:
-    # SIGTERM unwinds as Ctrl-C does, so that the adapter's process group is ended too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    catch_ending_signals(signal.default_int_handler)  # each unwinds as Ctrl-C does
     try:
         with options.reporting(HarnessError, SetupError, OSError, exit_code=HARNESS_ERROR):
             yield

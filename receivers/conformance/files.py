@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from receivers import hints
 from receivers.conformance.results import HarnessError
 from receivers.text import printable
 
@@ -45,7 +46,8 @@ def read_scenarios(
                 scenario = msgspec.convert(tomllib.loads(read_text(path)), shape)
                 check(scenario)
             except (ValueError, RecursionError) as error:
-                raise _mistake(path, str(error).replace("`$.", "`")) from None
+                why = str(error).replace("`$.", "`")
+                raise _mistake(path, why, hints.allowed(error, shape)) from None
             scenarios[printable(path.name[: -len(".toml")])] = scenario
     if not scenarios:
         raise _mistake(folder, "it holds no .toml scenario")
@@ -59,5 +61,5 @@ def read_known_failing(path: Traversable) -> list[KnownFailure]:
     return [KnownFailure(entry, f"{path}, line {number}") for number, entry in entries if entry]
 
 
-def _mistake(path: Traversable, cause: str | None) -> HarnessError:
-    return HarnessError(printable(f"{path}: {cause}."))
+def _mistake(path: Traversable, cause: str | None, hint: str = "") -> HarnessError:
+    return HarnessError(printable(f"{path}: {cause}.{hint}"))

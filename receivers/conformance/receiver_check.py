@@ -17,6 +17,7 @@ from receivers.contract import PLATFORM_TERMINAL, TERMINAL_STATUSES, Clause
 from receivers.text import either, printable, quote
 
 _ANSWER_200 = Clause("accepted-200", "assumed", "An accepted callback gets 200, not another 2xx.")
+_CLOSED_TOO = Clause("closed-runs-too", "assumed", "A closed run refuses what an open one would.")
 _OPEN_STATUSES = ("running", "partial", "open")
 _TOKENS = {
     "none": "no token",
@@ -40,10 +41,12 @@ class Step(Struct, forbid_unknown_fields=True):
     token: Literal["own", "none", "service", "other-run"] = "own"
     task_id: Literal["own", "parent", "job", "other-case"] = "own"
     body: dict[str, Any] = {}
+    omit: list[str] = []
 
     def __str__(self) -> str:
         changes = [_TOKENS.get(self.token), _TASK_IDS.get(self.task_id)]
         changes += [f"{name} {quote(value)}" for name, value in self.body.items()]
+        changes += [f"no {printable(name)}" for name in self.omit]
         told = " and ".join(filter(None, changes))
         return f"{self.callback} with {told}" if told else self.callback
 
@@ -99,9 +102,13 @@ def play(
 
 def _judge(step: Step, clause: Clause, http_status: int, outcome: str) -> Iterator[Finding]:
     if http_status != step.http_status:
-        other_success = step.http_status == 200 and 200 < http_status < 300
+        broken = clause
+        if step.http_status == 200 and 200 < http_status < 300:
+            broken = _ANSWER_200
+        elif step.http_status >= 400 and step.run != "open":
+            broken = _CLOSED_TOO
         happened = f"{step} got {http_status}; it should get {step.http_status}."
-        yield Finding("status-code", _ANSWER_200 if other_success else clause, happened)
+        yield Finding("status-code", broken, happened)
     if outcome != step.run:
         happened = f"After {step} the run is {outcome}; it should be {step.run}."
         yield Finding("run-status", clause, happened)
@@ -144,13 +151,14 @@ def _post(
         body = samples.notice(task_id, str(run.id))
     elif step.task_id != "own":
         body["task_id"] = task_id
+    body = {name: value for name, value in (body | step.body).items() if name not in step.omit}
     try:
         reply = transport.request(
             urllib3.PoolManager(),
             "POST",
             urljoin(f"{client.url}/", run.callbacks[step.callback]),
             transport.headers(token),
-            jsontext.dumps(body | step.body).encode(),
+            jsontext.dumps(body).encode(),
             timeout=timeout,
         )
     except (transport.NoReply, ValueError) as error:

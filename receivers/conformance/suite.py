@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from receivers.client import ClientError
 from receivers.conformance.files import KnownFailure
-from receivers.conformance.results import Result, Verdict
+from receivers.conformance.results import HarnessError, Result, Verdict
 from receivers.text import printable, quote
 
 PASSED, BROKEN_CONTRACT, HARNESS_ERROR = 0, 1, 2
@@ -50,6 +50,11 @@ class Suite:
     played: list[Played] = field(default_factory=list)
     seconds: float = 0
     _errors_in_a_row: int = 0
+
+    def __post_init__(self) -> None:
+        for pattern in self.only if self.chosen() else ():  # or nothing_executed() says so
+            if not any(case.matches(pattern) for case in self.cases):
+                raise HarnessError(f"--only {quote(pattern)} matches no scenario.")
 
     def chosen(self) -> list[Case]:
         return [
