@@ -17,7 +17,7 @@ RunId = Annotated[
     Meta(
         pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:-]*$(?!\n)",
         max_length=128,
-        description="up to 128 letters, digits and _ . : -",
+        description="up to 128 letters, digits and _ . : -, the first not . : or -",
     ),
 ]
 Name = Annotated[

@@ -84,7 +84,7 @@ class Client:
         return self.call("POST", "/runs", CreatedRun, body)
 
     def get_run(self, run_id: str) -> Run:
-        return self.call("GET", run_path(run_id), Run)
+        return self.call("GET", _own_run_path(run_id), Run)
 
     def update_run(
         self,
@@ -95,10 +95,10 @@ class Client:
         faults: Sequence[Fault | Mapping[str, Any]] | UnsetType = UNSET,
     ) -> Run:
         body = _given(task_id=task_id, decoys=decoys, faults=faults)
-        return self.call("PATCH", run_path(run_id), Run, body)
+        return self.call("PATCH", _own_run_path(run_id), Run, body)
 
     def delete_run(self, run_id: str) -> None:
-        self._send("DELETE", run_path(run_id))
+        self._send("DELETE", _own_run_path(run_id))
 
     def list_runs(
         self,
@@ -118,11 +118,11 @@ class Client:
             yield from page.runs
 
     def events(self, run_id: str) -> list[Event]:
-        pages = self._pages(f"{run_path(run_id)}/events", EventPage, {"limit": 1000})
+        pages = self._pages(f"{_own_run_path(run_id)}/events", EventPage, {"limit": 1000})
         return [event for page in pages for event in page.events]
 
     def event_body(self, run_id: str, seq: int) -> bytes:
-        return self._send("GET", f"{run_path(run_id)}/events/{seq}/body")
+        return self._send("GET", f"{_own_run_path(run_id)}/events/{seq}/body")
 
     def unmatched(self) -> list[Unmatched]:
         pages = self._pages("/unmatched", UnmatchedPage, {"limit": 1000})
@@ -133,7 +133,7 @@ class Client:
         deadline = time.monotonic() + timeout
         while True:
             seconds = min(max(deadline - time.monotonic(), 0), MAX_WAIT)
-            path = f"{run_path(run_id)}/wait?timeout={seconds:.3f}"
+            path = f"{_own_run_path(run_id)}/wait?timeout={seconds:.3f}"
             result = self.call("GET", path, WaitResult, patience=seconds)
             if result.closed or seconds < MAX_WAIT:
                 return result
@@ -183,6 +183,12 @@ class Client:
 
 def run_path(run_id: str) -> str:
     return f"/runs/{quote(run_id, safe='', errors='replace')}"
+
+
+def _own_run_path(run_id: str) -> str:
+    if "/" in run_id or not run_id.strip("."):  # the path would name another run, or another call
+        raise ClientError(f'There is no run "{printable(run_id)}": that is not a run id.')
+    return run_path(run_id)
 
 
 def _given(**values: object) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import msgspec
@@ -64,4 +65,8 @@ def parse(body: bytes) -> Any:
 
 def dumps(value: object, indent: int | None = None) -> str:
     """ASCII-only JSON of plain values and msgspec structs."""
-    return json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=indent)
+    return json.dumps(msgspec.to_builtins(value, enc_hook=_plain), indent=indent)
+
+
+def _plain(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else str(value)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from receivers import faults, tokens, validators
+from receivers import faults, validators
 from receivers.api import Caution, Event, Fault
 from receivers.contract import (
     DIAGNOSTIC_FIELDS,
@@ -92,10 +92,7 @@ def _close(run: RunRecord, attempt: Attempt, payload: dict[str, Any]) -> None:
     run.closed_at = attempt.received_at
     if attempt.callback == PLATFORM_TERMINAL:
         for name in ("state", "terminal_reason_kind", *DIAGNOSTIC_FIELDS):
-            value = payload.get(name)
-            # A summary is often a stack trace, which may quote the request that failed.
-            redacted = tokens.redact(value, attempt.token) if isinstance(value, str) else value
-            run.diagnostics[name] = redacted
+            run.diagnostics[name] = payload.get(name)
 
 
 def _marked(rejection: Rejection, profile: Profile, attempt: Attempt) -> Rejection:

@@ -26,6 +26,8 @@ class Settings:
     admin_token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.reason_kinds, str):
+            raise SetupError("The reason kinds must be a list of names, not one string.")
         if not 1 <= self.max_body <= LARGEST_MAX_BODY:
             raise SetupError(f"The body limit must be from 1 to {LARGEST_MAX_BODY} bytes.")
         if self.public_url and not re.fullmatch(

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import re
 import secrets
+from typing import Any
 
 HIDDEN = "<token>"
 # The prefix lets us recognise one of our tokens wherever a sender has misplaced it.
@@ -34,3 +35,14 @@ def redact(text: str, *known: str | None) -> str:
         if token and (len(token) >= 8 or token == text):
             text = text.replace(token, HIDDEN)
     return _MINTED.sub(HIDDEN, text)
+
+
+def redact_json(value: Any, token: str | None) -> Any:
+    match value:
+        case str():
+            return redact(value, token)
+        case list():
+            return [redact_json(item, token) for item in value]
+        case dict():
+            return {redact(key, token): redact_json(item, token) for key, item in value.items()}
+    return value

@@ -54,15 +54,16 @@ def refuse_token(run: RunRecord, attempt: Attempt) -> Rejection:
 
 
 def read_payload(
-    body: bytes | None, encoding: str | None, max_body: int
+    body: bytes | None, encoding: str | None, max_body: int, token: str | None = None
 ) -> dict[str, Any] | Rejection:
     """The contract's own fields of a body, or why it has none. This needs no run."""
     if body is None:
         return body_too_large(max_body)
     if encoding and encoding.strip().lower() != "identity":
+        sent = quote(tokens.redact(encoding, token))
         return Rejection(
             "unsupported_encoding",
-            f'Content-Encoding is {quote(encoding)}, and only "identity" is allowed. '
+            f'Content-Encoding is {sent}, and only "identity" is allowed. '
             "Send the body uncompressed.",
         )
     try:
@@ -73,6 +74,9 @@ def read_payload(
         # A string may hold anything, a token included, so only its kind is named.
         sent = "a string" if isinstance(document, str) else quote(document)
         return Rejection("invalid_payload", f"The body is {sent}. Send a JSON object.")
+    for name in document.keys() & DIAGNOSTIC_FIELDS:
+        # A summary is often a stack trace, which may quote the request that failed.
+        document[name] = tokens.redact_json(document[name], token)
     return {name: document[name] for name in _FIELDS if name in document}
 
 

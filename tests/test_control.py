@@ -1,4 +1,5 @@
 import base64
+from types import MappingProxyType
 
 import pytest
 
@@ -227,3 +228,33 @@ def test_an_admin_token_guards_all_but_the_callbacks_and_healthz(database):
         assert request("GET", f"{server.url}/healthz").status == 200
         assert post(run, headers={"Authorization": "Bearer admin-secret"}).status == 401
         assert post(run).status == 200
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "words"),
+    [
+        ("?open=yes", None, "Use true or false."),
+        ("?older_than=.5", None, "such as 0.5."),
+        ("?status=open", None, '"running"'),
+        ("", {"faults": [{"drop": "x"}]}, 'Use "after" or "before".'),
+        ("", {"decoys": {"x": 1}}, 'Use "parent_task_id", "job_id" or "service_token".'),
+        ("", {"decoys": {"job_id": ""}}, "Send 1 to 256 characters"),
+        ("", {"id": "-x"}, "the first not . : or -"),
+    ],
+)
+def test_a_refusal_says_what_is_allowed(runs_url, path, body, words):
+    reply = request("POST" if body else "GET", runs_url + path, body and body | {"profile": "mb"})
+    assert words in problem(reply, 422, "invalid_request")["detail"]
+
+
+def test_a_delete_that_is_not_plainly_of_one_run_deletes_nothing(runs_url, client, run):
+    problem(request("DELETE", f"{runs_url}/{run.id}?dry_run=true"), 422, "invalid_request")
+    for run_id in (f"{run.id}/", "", ".."):
+        with pytest.raises(ClientError, match="not a run id"):
+            client.delete_run(run_id)
+    assert client.get_run(run.id).status == "running"
+
+
+def test_the_client_takes_any_mapping(client):
+    run = client.create_run("mb", faults=[MappingProxyType({"status": 503})])
+    assert run.faults[0].status == 503

@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -51,3 +53,13 @@ def test_a_mistyped_database_is_not_created(tmp_path):
     done = cli("prune", "--older-than", 1, cwd=tmp_path)
     assert done.returncode == 1 and "There is no database" in done.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_someone_elses_database_is_left_as_it_is(tmp_path):
+    file = tmp_path / "other.db"
+    with closing(sqlite3.connect(file)) as connection:
+        connection.execute("CREATE TABLE notes (text)")
+    before = file.read_bytes()
+    done = cli("prune", "--older-than", 1, "--database", f"sqlite:///{file}")
+    assert done.returncode == 1 and "never used" in done.stderr
+    assert file.read_bytes() == before

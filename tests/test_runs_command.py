@@ -82,3 +82,9 @@ def test_the_demo_tells_the_story_on_both_profiles_and_leaves_nothing(tmp_path):
         "result: 200 event_only,",
     ]
     assert list(tmp_path.iterdir()) == []
+
+
+def test_create_reads_reason_kinds_as_serve_does_and_takes_one_profile(runs):
+    run = json.loads(runs("create", "mb", "--reason-kind", "a,b", "--json").stdout)
+    assert run["reason_kinds"][1:] == ["a", "b"]
+    assert runs("create", "mai", "--profile", "mb").returncode == 2

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import text
 
-from receivers.server import Server
+from receivers.server import Server, SetupError
 from receivers.store.database import Database
 from receivers.store.tables import metadata
 from tests.support import cli, connect, eventually, free_port, head, post, request, serving
@@ -164,3 +164,35 @@ def test_a_stopped_server_leaves_no_thread_behind(database):
     with Server(database=database) as server:
         assert request("GET", f"{server.url}/healthz").json()["status"] == "ok"
     eventually(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_token_deep_in_a_diagnostic_or_in_an_encoding_is_masked(client, run):
+    assert run.token.encode() not in post(run, headers={"Content-Encoding": run.token}).data
+    post(run, terminal_summary={"sent": [f"Bearer {run.token}", 1], run.token: None})
+    summary = client.get_run(run.id).diagnostics["terminal_summary"]
+    assert summary == {"sent": ["Bearer <token>", 1], "<token>": None}
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"port": 65536}, "from 0 to 65535"),
+        ({"reason_kinds": "agent_failed"}, "a list of names"),
+        ({"database": "sqlite:///never.db?timeout=5s"}, "An option in the database's URL"),
+    ],
+)
+def test_a_wrong_setting_is_named(settings, words):
+    with pytest.raises(SetupError, match=words):
+        Server(**settings)
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["GET http://[ HTTP/1.1", "POST / HTTP/1.1\r\nContent-Length: " + "9" * 5000, "NONSENSE"],
+    ids=["target", "length", "line"],
+)
+def test_a_request_that_is_not_http_gets_problem_details(server, start):
+    with connect(server.url) as connection:
+        connection.sendall(f"{start}\r\nHost: x\r\n\r\n".encode())
+        reply = connection.makefile("rb").read()
+    assert reply.split()[1] == b"400" and b'"bad_request"' in reply

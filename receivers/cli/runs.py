@@ -17,7 +17,7 @@ from receivers.api import Run
 from receivers.cli import options
 from receivers.client import Client, ClientError
 from receivers.contract import DIAGNOSES, Status
-from receivers.settings import DEFAULT_URL
+from receivers.settings import DEFAULT_URL, split_names
 from receivers.text import cut, printable
 
 
@@ -74,6 +74,8 @@ def create(
     as_json: bool,
 ) -> None:
     """Open a run on mai or mb, and print its URLs and token."""
+    if name and profile and name != profile:
+        raise click.UsageError("The argument and --profile name different profiles. Give one.")
     profile = name or profile
     if not profile:
         raise click.UsageError("Name a profile: `receivers runs create mai` or `... create mb`.")
@@ -83,7 +85,7 @@ def create(
         profile,
         id=run_id,
         task_id=None if unbound else task_id or msgspec.UNSET,
-        reason_kinds=reason_kind,
+        reason_kinds=split_names(*reason_kind),
         faults=fault,
     )
     if as_json:

@@ -8,7 +8,7 @@ from typing import Any
 
 from waitress.adjustments import Adjustments
 from waitress.channel import HTTPChannel
-from waitress.parser import HTTPRequestParser
+from waitress.parser import HTTPRequestParser, ParsingError
 from waitress.task import ErrorTask, WSGITask
 from waitress.utilities import RequestEntityTooLarge
 
@@ -30,6 +30,12 @@ class Parser(HTTPRequestParser):
     def __init__(self, adj: Adjustments, channel: "Connection") -> None:
         super().__init__(adj)
         self._channel = channel
+
+    def parse_header(self, header_plus: bytes) -> None:
+        try:
+            super().parse_header(header_plus)
+        except ValueError:  # waitress would hang up with no reply
+            raise ParsingError("its target or Content-Length cannot be read") from None
 
     def received(self, data: bytes) -> int:
         consumed = super().received(data)

@@ -26,6 +26,8 @@ class Listener:
     _server: Any
 
     def __init__(self, host: str, port: int) -> None:
+        if not 0 <= port <= 65535:  # getaddrinfo would wrap it round
+            raise SetupError(f"The port must be from 0 to 65535, not {port}.")
         try:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             family, _, _, _, address = min(found)  # IPv4, for a name that has both

@@ -34,7 +34,8 @@ def failed(error: SQLAlchemyError) -> Rejection:
 
 
 class Database:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, *, as_found: bool = False) -> None:
+        """`as_found` leaves a file's journal mode alone, for one that may not be ours."""
         try:
             url = make_url(address)
         except (ArgumentError, ValueError):
@@ -42,7 +43,7 @@ class Database:
         self.name = printable(url.set(query={}).render_as_string(hide_password=True))
         self._is_sqlite = url.get_backend_name() == "sqlite"
         if self._is_sqlite:
-            self.engine = _sqlite_engine(url)
+            self.engine = _sqlite_engine(url, as_found)
         elif url.get_backend_name() in ("postgresql", "postgres"):
             self.engine = _postgresql_engine(url)
         else:
@@ -88,12 +89,15 @@ class Database:
 
 
 def _engine(url: URL, **options: Any) -> Engine:
-    return create_engine(
-        url, pool_size=CONNECTIONS, max_overflow=1, hide_parameters=True, **options
-    )
+    try:
+        return create_engine(
+            url, pool_size=CONNECTIONS, max_overflow=1, hide_parameters=True, **options
+        )
+    except (ArgumentError, TypeError, ValueError) as error:
+        raise SetupError(f"An option in the database's URL is wrong: {cause(error)}") from None
 
 
-def _sqlite_engine(url: URL) -> Engine:
+def _sqlite_engine(url: URL, as_found: bool) -> Engine:
     if url.host or url.database in (None, "", ":memory:"):
         raise SetupError(
             "SQLite needs a file, since a callback is on disk before it is answered: "
@@ -107,7 +111,8 @@ def _sqlite_engine(url: URL) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
-        _switch_to_wal(connection)
+        if not as_found:
+            _switch_to_wal(connection)
         connection.execute("PRAGMA synchronous=FULL")
         connection.execute("PRAGMA foreign_keys=ON")
 

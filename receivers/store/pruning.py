@@ -18,10 +18,10 @@ BATCH_EVENTS = 5000
 
 def prune(address: str, closed_before: datetime, *, dry_run: bool) -> Iterator[tuple[int, int]]:
     """Yields the number of runs and of events in each batch, once it is gone."""
-    database = Database(address)
+    database = Database(address, as_found=True)
     if database.is_missing_file():
         raise SetupError(f"There is no database {database.name}. Name one with --database.")
-    schema.migrate(database)
+    schema.migrate(database, create=False)
     try:
         for batch in _batches(database, closed_before):
             if not dry_run:

@@ -16,11 +16,14 @@ REVISIONS = ("0001",)
 _ALEMBIC = threading.Lock()  # its context is global to the process
 
 
-def migrate(database: Database) -> None:
+def migrate(database: Database, *, create: bool = True) -> None:
     try:
         with database.engine.connect() as connection:
-            if _revision(connection, database) == REVISIONS[-1]:
-                return
+            revision = _revision(connection, database)
+        if revision == REVISIONS[-1]:
+            return
+        if revision is None and not create:
+            raise SetupError(f"The receivers have never used the database {database.name}.")
 
         from alembic import command
         from alembic.config import Config

@@ -43,7 +43,7 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
                     callback=callback,
                     token=token,
                     body=body,
-                    payload=validators.read_payload(body, encoding, max_body),
+                    payload=validators.read_payload(body, encoding, max_body, token),
                     user_agent=environ.get("HTTP_USER_AGENT"),
                     content_type=environ.get("CONTENT_TYPE"),
                     trailing_slash=environ["PATH_INFO"].endswith("/"),

@@ -76,6 +76,7 @@ def blueprint(service: Service) -> Blueprint:
 
     @routes.post("/runs")
     def create_run() -> Response:
+        intake.no_query()
         run = create(service, intake.control_body(NewRun))
         reply = json_reply(run, 201)
         reply.location = f"{own_url(service.settings)}/_control/runs/{run.id}"
@@ -88,16 +89,19 @@ def blueprint(service: Service) -> Blueprint:
 
     @routes.get("/runs/<run_id>")
     def get_run(run_id: str) -> Response:
+        intake.no_query()
         return json_reply(describe(service, service.run(run_id)))
 
     @routes.patch("/runs/<run_id>")
     def patch_run(run_id: str) -> Response:
+        intake.no_query()
         patch = intake.control_body(RunPatch)
         run = service.patch_run(run_id, patch, can_drop=DROP_CONNECTION in request.environ)
         return json_reply(describe(service, run))
 
     @routes.delete("/runs/<run_id>")
     def delete_run(run_id: str) -> Response:
+        intake.no_query()
         service.delete_run(run_id)
         return Response(status=204)
 
@@ -109,6 +113,7 @@ def blueprint(service: Service) -> Blueprint:
 
     @routes.get("/runs/<run_id>/events/<int:seq>/body")
     def get_body(run_id: str, seq: int) -> Response:
+        intake.no_query()
         run = service.run(run_id, brief=True)
         body = service.store.body(run, seq) if seq <= run.last_seq else None
         if body is None:

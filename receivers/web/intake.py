@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, TypeVar
 
 import msgspec
 from flask import request
 
-from receivers import jsontext, validators
+from receivers import hints, jsontext, validators
 from receivers.contract import Flaw, Rejection
 from receivers.settings import MAX_CONTROL_BODY
 from receivers.text import cut, either, printable, quote
@@ -79,6 +79,11 @@ def query(shape: type[Shape]) -> Shape:
     return convert(request.args.to_dict(), shape, strict=False)
 
 
+def no_query() -> None:
+    """Or `DELETE ...?dry_run=true` would delete."""
+    query(msgspec.Struct)
+
+
 def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) -> Shape:
     """Convert field by field, so that a 422 lists every fault and not just the first."""
     fields = {field.name: field for field in msgspec.structs.fields(shape)}
@@ -90,7 +95,8 @@ def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) ->
     values = {}
     for name, value in document.items():
         if name not in fields:
-            detail = f"{quote(name)} is not a known key. Use {either(fields)}."
+            mend = f"Use {either(fields)}" if fields else "This call takes none"
+            detail = f"{quote(name)} is not a known key. {mend}."
             flaws.append(Flaw("invalid_request", printable(cut(name, 120)), detail))
             continue
         try:
@@ -98,17 +104,8 @@ def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) ->
             msgspec.json.encode(values[name])  # refuses half an emoji, as a text column would
         except (msgspec.ValidationError, UnicodeError) as error:
             why = printable(cut(str(error), 300)).replace("`$", f"`{name}")
-            flaws.append(Flaw("invalid_request", name, f"{name}: {why}.{_hint(fields[name].type)}"))
+            hint = hints.allowed(error, fields[name].type)
+            flaws.append(Flaw("invalid_request", name, f"{name}: {why}.{hint}"))
     if flaws:
         raise Rejection.listing(flaws[:20])
     return shape(**values)
-
-
-def _hint(annotation: Any) -> str:
-    """What a field takes, in words, where its type says so."""
-    for choice in (annotation, *get_args(annotation)):
-        if get_origin(choice) is Annotated and (words := get_args(choice)[1].description):
-            return f" Send {words}."
-        if get_origin(choice) is Literal:
-            return f" Send {either(get_args(choice))}."
-    return ""

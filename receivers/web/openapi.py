@@ -114,8 +114,7 @@ def _calls(profiles: Mapping[str, Profile]) -> Iterator[tuple[str, list[Any], _C
             )
             yield name, [{"runToken": []}], call
     for call in _CONTROL:
-        errors = [*call.errors, *_GUARD, *(_BODY if call.body else ())]
-        errors += ["invalid_request"] if call.query else []
+        errors = [*call.errors, *_GUARD, *(_BODY if call.body else ["invalid_request"])]
         errors += ["unknown_run"] if "{id}" in call.path else []
         yield "control", [{"adminToken": []}, {}], call._replace(errors=errors)
     health = _Call("get", "/healthz", "healthz", "Can the database commit?", reply=api.Health)
