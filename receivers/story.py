@@ -15,6 +15,12 @@ EventName = Literal[
     "job.failed",
     "job.cancelled",
 ]
+# The job's own account of itself, by the event that ends it.
+RUNNER_STATUSES = {
+    "job.succeeded": "success",
+    "job.failed": "failed",
+    "job.cancelled": "cancelled",
+}
 
 
 class StoryEvent(Struct, omit_defaults=True):

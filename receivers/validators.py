@@ -54,7 +54,7 @@ def refuse_token(run: RunRecord, attempt: Attempt) -> Rejection:
 
 
 def read_payload(
-    body: bytes | None, encoding: str | None, max_body: int, token: str | None = None
+    body: bytes | None, encoding: str | None, max_body: int, token: str | None
 ) -> dict[str, Any] | Rejection:
     """The contract's own fields of a body, or why it has none. This needs no run."""
     if body is None:

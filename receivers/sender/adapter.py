@@ -10,7 +10,7 @@ from receivers.contract import PLATFORM_TERMINAL, Rejection
 from receivers.sender import legacy, notifier
 from receivers.sender.delivery import Undelivered, deliver
 from receivers.sender.notifier import Ending, TaskState
-from receivers.story import Script
+from receivers.story import RUNNER_STATUSES, Script
 from receivers.text import printable
 
 # The receivers of a check are next door, and someone is waiting for the verdict.
@@ -22,11 +22,6 @@ _TASK_STATES: dict[str, TaskState] = {
     "transition.cancel": "cancelled",
     # With no transition, the job's end decides (assumed). Exit 0 alone is not success.
     "job.succeeded": "failed",
-    "job.failed": "failed",
-    "job.cancelled": "cancelled",
-}
-_RUNNER_STATUSES = {
-    "job.succeeded": "success",
     "job.failed": "failed",
     "job.cancelled": "cancelled",
 }
@@ -47,8 +42,8 @@ def read(data: bytes) -> Script:
     for name in (PLATFORM_TERMINAL, *posted):
         if name not in script.caller.callbacks:
             raise BadScript(f"caller.callbacks has no URL for {printable(str(name))}.")
-    if not script.story or script.story[-1].event not in _RUNNER_STATUSES:
-        raise BadScript(f"The story must end with one of {', '.join(_RUNNER_STATUSES)}.")
+    if not script.story or script.story[-1].event not in RUNNER_STATUSES:
+        raise BadScript(f"The story must end with one of {', '.join(RUNNER_STATUSES)}.")
     return script
 
 
@@ -61,7 +56,7 @@ def ending(script: Script) -> Ending:
         actor=decisive.actor or "platform",
         event_type=decisive.event,
         summary=decisive.summary,
-        runner_status=_RUNNER_STATUSES[script.story[-1].event],
+        runner_status=RUNNER_STATUSES[script.story[-1].event],
     )
 
 

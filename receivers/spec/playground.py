@@ -54,7 +54,7 @@ def play(profile: Profile, choices: Sequence[Choice]) -> tuple[RunRecord, list[E
             callback=callback,
             token=choice.token,
             body=body,
-            payload=validators.read_payload(body, None, MAX_BODY),
+            payload=validators.read_payload(body, None, MAX_BODY, choice.token),
             user_agent="playground",
             content_type="application/json",
         )

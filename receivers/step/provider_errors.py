@@ -59,8 +59,9 @@ _BY_WORDING = {
         r"ended (without|before)|cut short|premature|unexpected (eof|end)|incomplete (chunk|read)",
     ),
     Kind("connection_error", "the connection to the provider failed", True): _any(
-        r"(connection|network|socket).{0,30}(error|refused|reset|closed|lost|hang up|aborted)",
-        r"(connection|network|socket).{0,30}disconnected|(not get a|no) response",
+        r"(connection|network|socket).{0,30}"
+        r"(error|refused|reset|closed|lost|hang up|aborted|disconnected)",
+        r"(not get a|no) response",
         r"other side closed|fetch failed|broken pipe|upstream connect|getaddrinfo",
         r"\b(ECONN[A-Z]+|EPIPE|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH|UND_ERR_(SOCKET|CONNECT))",
     ),

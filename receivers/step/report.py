@@ -13,7 +13,7 @@ from receivers.contract import PLATFORM_TERMINAL, result_callback
 from receivers.sender.delivery import deliver
 from receivers.sender.notifier import Ending, notice
 from receivers.step.runner import Outcome
-from receivers.story import Caller
+from receivers.story import RUNNER_STATUSES, Caller
 from receivers.text import counted, printable
 
 _MAX_RUN_FILE = 1024 * 1024
@@ -70,11 +70,11 @@ def report(run: OpenRun, step_id: str, outcome: Outcome) -> Receipt:
         return _post(run, result_callback(run.callbacks), result, "done")
 
     # runner_status is the job's own account: "success" here is exactly the 63e5 case.
-    event_type, runner_status = "job.failed", "failed"
+    event_type = "job.failed"
     if outcome.cancelled:
-        event_type, runner_status = "job.cancelled", "cancelled"
+        event_type = "job.cancelled"
     elif evidence and evidence.exit_code == 0 and not evidence.timed_out:
-        event_type, runner_status = "job.succeeded", "success"
+        event_type = "job.succeeded"
     ending = Ending(
         task_id=run.task_id,
         run_id=step_id,
@@ -82,7 +82,7 @@ def report(run: OpenRun, step_id: str, outcome: Outcome) -> Receipt:
         actor="platform",
         event_type=event_type,
         summary=f"{judgement.code}: {judgement.sentence} ({counted(attempts, 'attempt')})",
-        runner_status=runner_status,
+        runner_status=RUNNER_STATUSES[event_type],
     )
     caller = Caller(caller_run_id=run.id, token=run.token, callbacks=run.callbacks)
     return _post(run, PLATFORM_TERMINAL, notice(ending, caller), "failed")

@@ -13,7 +13,7 @@ from receivers.machine import Profile
 
 _RUN = "/_control/runs/{id}"
 _GUARD = ("admin_token_required", "forbidden_host", "unknown_route", "database_unavailable")
-_BODY = ("malformed_json", "body_too_large", "unsupported_media_type", "invalid_request")
+_BODY = ("malformed_json", "body_too_large", "unsupported_media_type")
 _PATH_TYPES = {"id": api.RunId, "seq": int}
 
 
@@ -114,7 +114,7 @@ def _calls(profiles: Mapping[str, Profile]) -> Iterator[tuple[str, list[Any], _C
             )
             yield name, [{"runToken": []}], call
     for call in _CONTROL:
-        errors = [*call.errors, *_GUARD, *(_BODY if call.body else ["invalid_request"])]
+        errors = [*call.errors, *_GUARD, *(_BODY if call.body else ()), "invalid_request"]
         errors += ["unknown_run"] if "{id}" in call.path else []
         yield "control", [{"adminToken": []}, {}], call._replace(errors=errors)
     health = _Call("get", "/healthz", "healthz", "Can the database commit?", reply=api.Health)
