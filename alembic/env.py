@@ -5,7 +5,7 @@ import os
 from alembic import context
 from sqlalchemy import Connection
 
-from receivers.settings import DEFAULT_DATABASE
+from receivers.protocol.settings import DEFAULT_DATABASE
 from receivers.store.database import Database
 from receivers.store.tables import metadata
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from sqlalchemy import func, insert, select
 
-from receivers import tokens
-from receivers.records import now
+from receivers.core.records import now
 from receivers.store import Store
 from receivers.store.database import Database
 from receivers.store.tables import events, runs
+from receivers.support import tokens
 
 PEERS = Path(__file__).parent / "node_modules"
 ADMIN_TOKEN = "benchmark"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import urllib3
 
 from benchmarks.contenders import ADMIN_TOKEN
-from receivers.processes import process_group
+from receivers.support.processes import process_group
 
 HTTP = urllib3.PoolManager(retries=False, timeout=60)
 # As an installed copy runs: from compiled bytecode, with buffered output.

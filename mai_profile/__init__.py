@@ -2,8 +2,8 @@
 
 from importlib.resources import files
 
-from receivers.contract import Status
-from receivers.machine import ANY, UNCHANGED, Profile, Rule
+from receivers.protocol.contract import Status
+from receivers.protocol.profile import ANY, UNCHANGED, Profile, Rule
 
 OPEN: tuple[Status, ...] = ("running", "partial")
 CLOSED: tuple[Status, ...] = ("done", "failed")

@@ -10,8 +10,8 @@ from werkzeug.routing import MapAdapter
 
 import mai_profile
 import mb_profile
-from receivers.service import Service
-from receivers.settings import Settings
+from receivers.protocol.settings import Settings
+from receivers.service.operations import Service
 from receivers.store import Store
 from receivers.web import callbacks, control, errors, guard, inspector, pages, reference
 

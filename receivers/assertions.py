@@ -5,9 +5,9 @@ from typing import Any, NoReturn
 
 from msgspec import UNSET, UnsetType
 
-from receivers import timeline
 from receivers.client import Client, CreatedRun, Event, Fault, Run
-from receivers.contract import DIAGNOSES, Status
+from receivers.protocol import timeline
+from receivers.protocol.contract import DIAGNOSES, Status
 
 __all__ = ["Receiver", "WatchedRun"]
 

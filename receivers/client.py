@@ -10,8 +10,8 @@ import msgspec
 import urllib3
 from msgspec import UNSET, UnsetType
 
-from receivers import jsontext, transport
-from receivers.api import (
+from receivers.protocol import jsontext
+from receivers.protocol.api import (
     MAX_WAIT,
     CreatedRun,
     Event,
@@ -23,9 +23,10 @@ from receivers.api import (
     UnmatchedPage,
     WaitResult,
 )
-from receivers.contract import Status
-from receivers.settings import DEFAULT_URL
-from receivers.text import cut, printable
+from receivers.protocol.contract import Status
+from receivers.protocol.settings import DEFAULT_URL
+from receivers.support import transport
+from receivers.support.text import cut, printable
 
 __all__ = [
     "Client",

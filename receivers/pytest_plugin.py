@@ -35,7 +35,7 @@ def mb(receivers_client: "Client", monkeypatch: pytest.MonkeyPatch) -> "Receiver
 
 def _receiver(profile: str, client: "Client", monkeypatch: pytest.MonkeyPatch) -> "Receiver":
     from receivers.assertions import Receiver
-    from receivers.processes import loopback_unproxied
+    from receivers.support.processes import loopback_unproxied
 
     for name, value in loopback_unproxied(os.environ).items():
         monkeypatch.setenv(name, value)

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 
 from receivers.app import create_app, create_service
-from receivers.contract import MAX_BODY, SetupError
-from receivers.hosting import Listener
-from receivers.settings import DEFAULT_HOST, MAX_CONTROL_BODY, Settings, is_loopback
-from receivers.text import printable
-from receivers.waiting import MAX_HELD
+from receivers.hosting.listener import Listener
+from receivers.protocol.contract import MAX_BODY, SetupError
+from receivers.protocol.settings import DEFAULT_HOST, MAX_CONTROL_BODY, Settings, is_loopback
+from receivers.service.waiting import MAX_HELD
+from receivers.support.text import printable
 
 __all__ = ["Server", "SetupError"]
 

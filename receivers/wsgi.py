@@ -5,11 +5,11 @@ import os
 
 from flask import Flask
 
-from receivers import tuning
 from receivers.app import create_app, create_service
-from receivers.contract import MAX_BODY, SetupError
-from receivers.logs import CallbackLog
-from receivers.settings import DEFAULT_DATABASE, Settings, split_names
+from receivers.hosting import tuning
+from receivers.hosting.logs import CallbackLog
+from receivers.protocol.contract import MAX_BODY, SetupError
+from receivers.protocol.settings import DEFAULT_DATABASE, Settings, split_names
 
 
 def _from_environment() -> Flask:

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from receivers.client import Client
 from receivers.server import Server
-from tests.support import RunFactory
+from tests.helpers import RunFactory
 
 POSTGRES = os.environ.get("RECEIVERS_TEST_POSTGRES")
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support import free_port
+from tests.helpers import free_port
 
 
 class Cluster:

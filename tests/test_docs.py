@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from receivers.processes import process_group
-from tests.support import ROOT, code_blocks, eventually, free_port, is_up
+from receivers.support.processes import process_group
+from tests.helpers import ROOT, code_blocks, eventually, free_port, is_up
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WRITTEN = [page for page in PAGES if code_blocks(page) and page.name != "spec.md"]  # it is recorded

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from receivers.processes import process_group
-from tests.support import ROOT, cli, code_blocks, eventually, free_port, is_up, post, serving
+from receivers.support.processes import process_group
+from tests.helpers import ROOT, cli, code_blocks, eventually, free_port, is_up, post, serving
 
 pytestmark = pytest.mark.install
 

@@ -2,7 +2,7 @@ import subprocess
 import sys
 import zipfile
 
-from tests.support import ROOT, post, serving
+from tests.helpers import ROOT, post, serving
 
 PACKAGES = {"receivers": "receivers", "mai_profile": "mai_profile", "mb_profile": "mb_profile"}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import free_port
+from tests.helpers import free_port
 
 SENDER = """
 import json, urllib.request

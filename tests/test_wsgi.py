@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from receivers.client import Client, ClientError
-from receivers.processes import process_group
 from receivers.server import Server
-from tests.support import eventually, free_port, is_up, post, problem, request
+from receivers.support.processes import process_group
+from tests.helpers import eventually, free_port, is_up, post, problem, request
 
 COMMANDS = {
     "granian": "--interface wsgi --host 127.0.0.1 --port {port} --workers 2 --blocking-threads 8",

@@ -4,8 +4,9 @@ from importlib import import_module
 
 import click
 
-from receivers import __version__, tuning
+from receivers import __version__
 from receivers.cli import streams
+from receivers.hosting import tuning
 
 _COMMANDS = {
     "serve": "serve",

@@ -18,16 +18,19 @@ import click
 from receivers.app import PROFILES
 from receivers.cli import options
 from receivers.client import Client
-from receivers.conformance import receiver_check, reports, sender_check, sender_scenarios
+from receivers.conformance import reports
 from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.files import read_known_failing
+from receivers.conformance.receiver import check as receiver_check
 from receivers.conformance.results import HarnessError, Result
+from receivers.conformance.sender import check as sender_check
+from receivers.conformance.sender import scenario as sender_scenarios
 from receivers.conformance.suite import HARNESS_ERROR, Case, Suite
-from receivers.contract import SetupError
-from receivers.processes import catch_ending_signals
+from receivers.protocol.contract import SetupError
+from receivers.protocol.settings import split_names
 from receivers.server import Server
-from receivers.settings import split_names
-from receivers.text import printable
+from receivers.support.processes import catch_ending_signals
+from receivers.support.text import printable
 
 _BADGES = {
     "passed": ("PASS", "green"),
@@ -104,7 +107,7 @@ def check_sender(
     # A server for each job, or a request to a wrong URL could not be traced to its case.
     idle: SimpleQueue[Client] = SimpleQueue()
 
-    def play(name: str, scenario: sender_scenarios.Scenario, profile: str) -> Result:
+    def play(name: str, scenario: sender_scenarios.SenderScenario, profile: str) -> Result:
         client = idle.get()
         try:
             return sender_check.play(client, adapter, name, scenario, profile)

@@ -6,9 +6,10 @@ import textwrap
 import click
 import urllib3
 
-from receivers import samples, transport
 from receivers.client import Client
-from receivers.contract import DIAGNOSES, PLATFORM_TERMINAL, result_callback
+from receivers.protocol import samples
+from receivers.protocol.contract import DIAGNOSES, PLATFORM_TERMINAL, result_callback
+from receivers.support import transport
 
 _STORY = """\
 Incident 63e5: an agent marked its own task failed and exited 0. The job counted as a success, so

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from receivers.settings import DEFAULT_DATABASE
+from receivers.protocol.settings import DEFAULT_DATABASE
 
 
 class Number(click.FloatRange):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from receivers.cli import options
-from receivers.contract import Rejection, SetupError
-from receivers.text import counted
+from receivers.protocol.contract import Rejection, SetupError
+from receivers.support.text import counted
 
 
 @click.command()

@@ -12,13 +12,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from receivers import jsontext, samples, timeline
-from receivers.api import Run
 from receivers.cli import options
 from receivers.client import Client, ClientError
-from receivers.contract import DIAGNOSES, Status
-from receivers.settings import DEFAULT_URL, split_names
-from receivers.text import cut, printable
+from receivers.protocol import jsontext, samples, timeline
+from receivers.protocol.api import Run
+from receivers.protocol.contract import DIAGNOSES, Status
+from receivers.protocol.settings import DEFAULT_URL, split_names
+from receivers.support.text import cut, printable
 
 
 @click.group()

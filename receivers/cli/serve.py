@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from receivers import tuning
 from receivers.cli import options
-from receivers.contract import MAX_BODY, SetupError
-from receivers.logs import CallbackLog
-from receivers.settings import DEFAULT_HOST, DEFAULT_PORT, split_names
+from receivers.hosting import tuning
+from receivers.hosting.logs import CallbackLog
+from receivers.protocol.contract import MAX_BODY, SetupError
+from receivers.protocol.settings import DEFAULT_HOST, DEFAULT_PORT, split_names
 
 
 def _setting(name: str, **details: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:

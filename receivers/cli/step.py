@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 
 import click
 
-from receivers import jsontext
 from receivers.cli import options
+from receivers.protocol import jsontext
 from receivers.sender.delivery import Undelivered
 from receivers.step import eventlog, runner
 from receivers.step import judge as rules
@@ -15,7 +15,7 @@ from receivers.step.deliverables import Deliverable
 from receivers.step.launch import Cancellation
 from receivers.step.records import DEFAULT_FOLDER, Records, describe
 from receivers.step.report import BadRunFile, OpenRun, read_run, report
-from receivers.text import counted, printable
+from receivers.support.text import counted, printable
 
 WRONG_USAGE = 2
 UNDELIVERED = 69  # EX_UNAVAILABLE
@@ -142,7 +142,7 @@ def run_step(
     raise SystemExit(rules.EXIT_CODES[outcome.judgement.verdict])
 
 
-def _report(run: OpenRun, records: Records, outcome: runner.Outcome) -> bool:
+def _report(run: OpenRun, records: Records, outcome: runner.StepOutcome) -> bool:
     callback = stays = failure = None
     try:
         callback, stays = report(run, records.step_id, outcome)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import IO, NamedTuple
 
 from receivers.conformance.results import HarnessError
-from receivers.processes import loopback_unproxied, process_group
-from receivers.text import quote
+from receivers.support.processes import loopback_unproxied, process_group
+from receivers.support.text import quote
 
 TAIL_BYTES = 64 * 1024
 

@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from receivers import hints
 from receivers.conformance.results import HarnessError
-from receivers.text import printable
+from receivers.support import hints
+from receivers.support.text import printable
 
 MAX_FILE = 1024 * 1024
 
-Scenario = TypeVar("Scenario")
+Shape = TypeVar("Shape")
 
 
 class KnownFailure(NamedTuple):
@@ -36,8 +36,8 @@ def read_text(path: Traversable) -> str:
 
 
 def read_scenarios(
-    folder: Traversable, shape: type[Scenario], check: Callable[[Scenario], None]
-) -> dict[str, Scenario]:
+    folder: Traversable, shape: type[Shape], check: Callable[[Shape], None]
+) -> dict[str, Shape]:
     """Each *.toml in the folder, under its file's name. `check` raises ValueError."""
     scenarios = {}
     for path in sorted(folder.iterdir(), key=lambda path: path.name):

@@ -5,9 +5,9 @@ from textwrap import indent
 
 import junitparser
 
-from receivers import jsontext
 from receivers.conformance.suite import Played, Suite
-from receivers.text import printable, printable_lines
+from receivers.protocol import jsontext
+from receivers.support.text import printable, printable_lines
 
 
 def explanation(played: Played, strict: bool) -> str:

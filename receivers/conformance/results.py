@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from receivers.contract import Clause
+from receivers.protocol.contract import Clause
 
-Verdict = Literal["passed", "warned", "failed", "known-failing", "skipped", "error"]
+CaseVerdict = Literal["passed", "warned", "failed", "known-failing", "skipped", "error"]
 
 
 class HarnessError(Exception):
@@ -34,7 +34,7 @@ class Result:
     error: str | None = None
     skipped: str | None = None
 
-    def verdict(self, strict: bool) -> Verdict:
+    def verdict(self, strict: bool) -> CaseVerdict:
         if self.error:
             return "error"
         if self.skipped:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from receivers.client import ClientError
 from receivers.conformance.files import KnownFailure
-from receivers.conformance.results import HarnessError, Result, Verdict
-from receivers.text import printable, quote
+from receivers.conformance.results import CaseVerdict, HarnessError, Result
+from receivers.support.text import printable, quote
 
 PASSED, BROKEN_CONTRACT, HARNESS_ERROR = 0, 1, 2
 MAX_ERRORS_IN_A_ROW = 3  # an adapter that always hangs should not cost a timeout for every case
@@ -33,7 +33,7 @@ class Case(NamedTuple):
 class Played(NamedTuple):
     case: Case
     result: Result
-    verdict: Verdict
+    verdict: CaseVerdict
     seconds: float
     rerun: str
 

@@ -1,5 +1,1 @@
-"""Serve a WSGI app on waitress, from a thread that can be stopped."""
-
-from receivers.hosting.listener import Listener
-
-__all__ = ["Listener"]
+"""Serve the app: waitress on a thread that can be stopped, the log, and process settings."""

@@ -12,10 +12,10 @@ from waitress.parser import HTTPRequestParser, ParsingError
 from waitress.task import ErrorTask, WSGITask
 from waitress.utilities import RequestEntityTooLarge
 
-from receivers import jsontext
-from receivers.api import PROBLEM_JSON, Problem
-from receivers.contract import Rejection
-from receivers.settings import DROP_CONNECTION
+from receivers.protocol import jsontext
+from receivers.protocol.api import PROBLEM_JSON, Problem
+from receivers.protocol.contract import Rejection
+from receivers.protocol.settings import DROP_CONNECTION
 
 LINGER_SECONDS = 10
 

@@ -12,9 +12,9 @@ from wsgiref.types import WSGIApplication
 from waitress import wasyncore
 from waitress.server import create_server
 
-from receivers.contract import SetupError
 from receivers.hosting.connection import Connection
-from receivers.text import printable
+from receivers.protocol.contract import SetupError
+from receivers.support.text import printable
 
 MAX_CONNECTIONS = 1000
 GRACE_SECONDS = 8

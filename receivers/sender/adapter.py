@@ -5,13 +5,13 @@ from functools import partial
 
 import msgspec
 
-from receivers import jsontext
-from receivers.contract import PLATFORM_TERMINAL, Rejection
+from receivers.protocol import jsontext
+from receivers.protocol.contract import PLATFORM_TERMINAL, Rejection
+from receivers.protocol.story import RUNNER_STATUSES, Script
 from receivers.sender import legacy, notifier
 from receivers.sender.delivery import Undelivered, deliver
 from receivers.sender.notifier import Ending, TaskState
-from receivers.story import RUNNER_STATUSES, Script
-from receivers.text import printable
+from receivers.support.text import printable
 
 # The receivers of a check are next door, and someone is waiting for the verdict.
 BACKOFF_SECONDS = 0.04

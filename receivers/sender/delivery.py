@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import urllib3
 
-from receivers import transport
+from receivers.support import transport
 
 RETRIES = 3
 BACKOFF_SECONDS = 1.0  # the waits are 0, 2 and 4 times this, plus jitter

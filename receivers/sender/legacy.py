@@ -4,11 +4,11 @@ import json
 
 import urllib3
 
-from receivers import transport
-from receivers.contract import DIAGNOSTIC_FIELDS, PLATFORM_TERMINAL
+from receivers.protocol.contract import DIAGNOSTIC_FIELDS, PLATFORM_TERMINAL
+from receivers.protocol.story import Caller
 from receivers.sender.delivery import TIMEOUT_SECONDS, Undelivered
 from receivers.sender.notifier import Ending, notice
-from receivers.story import Caller
+from receivers.support import transport
 
 
 def notify(ending: Ending, caller: Caller) -> None:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from receivers.contract import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE, REASON_KIND
+from receivers.protocol.contract import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE, REASON_KIND
+from receivers.protocol.story import Caller
 from receivers.sender.delivery import BACKOFF_SECONDS, deliver
-from receivers.story import Caller
-from receivers.text import cut
+from receivers.support.text import cut
 
 MAX_SUMMARY = 4000
 

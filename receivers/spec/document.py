@@ -5,8 +5,8 @@ from typing import Any
 
 import jinja2
 
-from receivers import contract
-from receivers.machine import Profile
+from receivers.protocol import contract
+from receivers.protocol.profile import Profile
 from receivers.spec.examples import Examples
 from receivers.spec.questions import QUESTIONS
 

@@ -9,14 +9,16 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug import Request, Response
 
-from receivers import tokens
 from receivers.client import Client
-from receivers.conformance import receiver_check, sender_check, sender_scenarios
-from receivers.contract import MAX_BODY
-from receivers.hosting import Listener
-from receivers.machine import Profile
+from receivers.conformance.receiver import check as receiver_check
+from receivers.conformance.sender import check as sender_check
+from receivers.conformance.sender import scenario as sender_scenarios
+from receivers.hosting.listener import Listener
+from receivers.protocol.contract import MAX_BODY
+from receivers.protocol.profile import Profile
+from receivers.protocol.settings import DEFAULT_URL
 from receivers.sender import adapter
-from receivers.settings import DEFAULT_URL
+from receivers.support import tokens
 
 # Which scenario shows each sender rule best. The red lines are shown from the receiver's side.
 _SHOWN_BY = {

@@ -4,11 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from receivers import reception, samples, tokens, validators
-from receivers.api import Event
-from receivers.contract import MAX_BODY, PLATFORM_TERMINAL, REASON_KIND, result_callback
-from receivers.machine import Profile
-from receivers.records import Attempt, RunRecord
+from receivers.core import reception, validators
+from receivers.core.records import Attempt, RunRecord
+from receivers.protocol import samples
+from receivers.protocol.api import Event
+from receivers.protocol.contract import MAX_BODY, PLATFORM_TERMINAL, REASON_KIND, result_callback
+from receivers.protocol.profile import Profile
+from receivers.support import tokens
 
 MAX_STEPS = 12
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from receivers.contract import MAX_BODY, MAX_NESTING, REASON_KIND, RED_LINES, WARNINGS
+from receivers.protocol.contract import MAX_BODY, MAX_NESTING, REASON_KIND, RED_LINES, WARNINGS
 
 
 class Question(NamedTuple):

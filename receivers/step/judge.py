@@ -7,13 +7,17 @@ from typing import Literal
 from receivers.step import provider_errors
 from receivers.step.deliverables import OUTSIDE, Found
 from receivers.step.eventlog import LogFacts
-from receivers.text import quote
+from receivers.support.text import quote
 
-Verdict = Literal["success", "transient", "permanent"]
+StepVerdict = Literal["success", "transient", "permanent"]
 
 RETRYABLE_EXIT_CODE = 75  # EX_TEMPFAIL
 _TIMEOUT_EXIT_CODE = 124  # that of timeout(1)
-EXIT_CODES: dict[Verdict, int] = {"success": 0, "transient": RETRYABLE_EXIT_CODE, "permanent": 1}
+EXIT_CODES: dict[StepVerdict, int] = {
+    "success": 0,
+    "transient": RETRYABLE_EXIT_CODE,
+    "permanent": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Judgement:
-    verdict: Verdict
+    verdict: StepVerdict
     code: str
     why: str
 

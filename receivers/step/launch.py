@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from receivers.processes import catch_ending_signals, process_group
+from receivers.support.processes import catch_ending_signals, process_group
 
 _TICK_SECONDS = 0.05
 _ECHO_BYTES = 1024 * 1024

@@ -5,7 +5,7 @@ import unicodedata
 from typing import NamedTuple
 
 
-class Kind(NamedTuple):
+class ProviderError(NamedTuple):
     code: str
     words: str
     transient: bool
@@ -17,7 +17,7 @@ def _any(*patterns: str) -> re.Pattern[str]:
 
 # Providers send these under 429 and 5xx too, and no retry mends them.
 _WHATEVER_THE_STATUS = {
-    Kind("quota", "the provider's quota or credit is used up", False): _any(
+    ProviderError("quota", "the provider's quota or credit is used up", False): _any(
         r"(?<!e\.g\. check )quota",  # that hint comes with a plain rate limit
         r"budget.{0,15}exceeded",
         r"(insufficient|not enough|out of|no more)[ _](account )?(balance|credit|funds|budget)",
@@ -26,7 +26,7 @@ _WHATEVER_THE_STATUS = {
         r"billing[ _](details|error|not[ _]active)",
         r"余额不足|配额|额度|欠费",
     ),
-    Kind("context_overflow", "the prompt does not fit the model's context", False): _any(
+    ProviderError("context_overflow", "the prompt does not fit the model's context", False): _any(
         r"context[ _]?(length|window|size|overflow|limit)",
         r"(prompt|input)( is)? too (long|large)",
         r"request[ _]too[ _]large",
@@ -47,28 +47,28 @@ _LABELLED_STATUS = re.compile(r"\D{1,40}?([45]\d\d)\s*[):,\]]")
 _URL = re.compile(r"https?://[^\s\"']+")
 _STATUS_IN_JSON = re.compile(r'"(?:code|status|status_?code)"\s*:\s*"?([45]\d\d)\b', re.IGNORECASE)
 
-_UNAUTHORIZED = Kind("unauthorized", "the provider refused access", False)
+_UNAUTHORIZED = ProviderError("unauthorized", "the provider refused access", False)
 _BY_WORDING = {
     _UNAUTHORIZED: _any(r"unauthori[sz]ed|authenticat|api[ _-]?key|forbidden|permission"),
-    Kind("governance_block", "a policy blocked the request", False): _any(
+    ProviderError("governance_block", "a policy blocked the request", False): _any(
         r"governance|guardrail|policy|content[ _]filter|\bblocked\b"
     ),
-    Kind("cut_stream", "the provider's stream was cut", True): _any(
+    ProviderError("cut_stream", "the provider's stream was cut", True): _any(
         r"(^|: )terminated\b",
         r"stream.{0,30}(ended|closed|interrupted|disconnected|failed|reset|error)",
         r"ended (without|before)|cut short|premature|unexpected (eof|end)|incomplete (chunk|read)",
     ),
-    Kind("connection_error", "the connection to the provider failed", True): _any(
+    ProviderError("connection_error", "the connection to the provider failed", True): _any(
         r"(connection|network|socket).{0,30}"
         r"(error|refused|reset|closed|lost|hang up|aborted|disconnected)",
         r"(not get a|no) response",
         r"other side closed|fetch failed|broken pipe|upstream connect|getaddrinfo",
         r"\b(ECONN[A-Z]+|EPIPE|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH|UND_ERR_(SOCKET|CONNECT))",
     ),
-    Kind("provider_timeout", "the provider timed out", True): _any(
+    ProviderError("provider_timeout", "the provider timed out", True): _any(
         r"timed?[ _]?out|deadline exceeded"
     ),
-    Kind("provider_unavailable", "the provider was busy or failing", True): _any(
+    ProviderError("provider_unavailable", "the provider was busy or failing", True): _any(
         r"overloaded|rate[ _-]?limit|too many requests|throttl|high demand|at capacity",
         r"(service|temporarily)[ _]unavailable|(server|internal)[ _]error|bad gateway",
         r"resource.{0,10}exhausted|(provider returned|server had)( an)? error",
@@ -77,7 +77,7 @@ _BY_WORDING = {
 }
 
 
-def classify(message: str) -> Kind | None:
+def classify(message: str) -> ProviderError | None:
     """None if the message is of no kind that we know."""
     # A link's words say nothing of this error. NFKC makes full-width punctuation plain.
     message = _URL.sub("", unicodedata.normalize("NFKC", message))
@@ -94,9 +94,9 @@ def classify(message: str) -> Kind | None:
     return _of_status(int(found[1])) if found else None
 
 
-def _of_status(status: int) -> Kind:
+def _of_status(status: int) -> ProviderError:
     if status in (401, 403):
         return _UNAUTHORIZED
     transient = status in (408, 429) or status >= 500
     code = "provider_unavailable" if transient else "provider_refused"
-    return Kind(code, f"the provider answered {status}", transient)
+    return ProviderError(code, f"the provider answered {status}", transient)

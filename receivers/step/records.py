@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from receivers import jsontext
+from receivers.protocol import jsontext
 from receivers.step.deliverables import Deliverable
 from receivers.step.judge import Evidence, Judgement
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from receivers.api import Name, Token
-from receivers.contract import PLATFORM_TERMINAL, result_callback
+from receivers.protocol.api import Name, Token
+from receivers.protocol.contract import PLATFORM_TERMINAL, result_callback
+from receivers.protocol.story import RUNNER_STATUSES, Caller
 from receivers.sender.delivery import deliver
 from receivers.sender.notifier import Ending, notice
-from receivers.step.runner import Outcome
-from receivers.story import RUNNER_STATUSES, Caller
-from receivers.text import counted, printable
+from receivers.step.runner import StepOutcome
+from receivers.support.text import counted, printable
 
 _MAX_RUN_FILE = 1024 * 1024
 
@@ -54,7 +54,7 @@ def read_run(path: Path) -> OpenRun:
         ) from None
 
 
-def report(run: OpenRun, step_id: str, outcome: Outcome) -> Receipt:
+def report(run: OpenRun, step_id: str, outcome: StepOutcome) -> Receipt:
     """Post the outcome. Raises `Undelivered`."""
     judgement, evidence, attempts = outcome
     if evidence and judgement.verdict == "success":

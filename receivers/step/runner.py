@@ -10,7 +10,7 @@ from receivers.step.deliverables import NOT_A_FILE, OUTSIDE, Deliverable
 from receivers.step.judge import Evidence, Judgement, judge, refuse
 from receivers.step.launch import Cancellation, launch
 from receivers.step.records import Records, describe, set_aside
-from receivers.text import quote
+from receivers.support.text import quote
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Step:
     timeout: float | None
 
 
-class Outcome(NamedTuple):
+class StepOutcome(NamedTuple):
     judgement: Judgement
     evidence: Evidence | None  # None if the command was not launched
     attempts: int
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 
 def run(
     step: Step, records: Records, cancellation: Cancellation, say: Callable[[str], None]
-) -> Outcome:
+) -> StepOutcome:
     """Always ends in an outcome, so that there is always something to report."""
     for number in range(1, step.retries + 2):
         kept: dict[str, Any] = {"set_aside": []}
@@ -60,7 +60,7 @@ def run(
         if judgement.verdict != "transient" or number > step.retries:
             break
         say(f"{judgement.sentence} Starting afresh: attempt {number + 1} of {step.retries + 1}.")
-    return Outcome(judgement, evidence, number)
+    return StepOutcome(judgement, evidence, number)
 
 
 def _not_ready(step: Step) -> Judgement | None:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from sqlalchemy import Connection
 
-from receivers.contract import Rejection
+from receivers.protocol.contract import Rejection
 from receivers.store.database import unavailable
 
 ANSWER_SECONDS = 5  # the longest that a request waits for the database

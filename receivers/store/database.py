@@ -11,8 +11,8 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from receivers.contract import Rejection, SetupError
-from receivers.text import printable
+from receivers.protocol.contract import Rejection, SetupError
+from receivers.support.text import printable
 
 LOCK_SECONDS = 2  # the longest wait for someone else's lock
 MIGRATION_LOCK_SECONDS = 60

@@ -7,13 +7,13 @@ from typing import Any
 from msgspec.structs import asdict
 from sqlalchemy import Connection, Dialect, Executable, bindparam, insert, select, update
 
-from receivers import jsontext
-from receivers.records import Outcome, RunRecord
+from receivers.core.records import Decision, RunRecord
+from receivers.protocol import jsontext
 from receivers.store.bulk import Bulk
 from receivers.store.tables import events, runs
-from receivers.text import cut
+from receivers.support.text import cut
 
-Decide = Callable[[RunRecord | None], Outcome]
+Decide = Callable[[RunRecord | None], Decision]
 
 BRIEF_CHARACTERS = 1000
 
@@ -58,7 +58,7 @@ class Journal:
         self._move = Bulk(one_run, _COUNTS + _OUTCOME, dialect)
         self._append = Bulk(insert(events), events.c.keys(), dialect)
 
-    def write(self, connection: Connection, batch: Sequence[tuple[str, Decide]]) -> list[Outcome]:
+    def write(self, connection: Connection, batch: Sequence[tuple[str, Decide]]) -> list[Decision]:
         locked = lock(connection, {run_id for run_id, _ in batch})
         status_before = {run.id: run.status for run in locked.values()}
         outcomes, entries = [], []

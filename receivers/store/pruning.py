@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import delete, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from receivers.contract import SetupError
+from receivers.protocol.contract import SetupError
 from receivers.store import schema
 from receivers.store.database import Database, failed
 from receivers.store.tables import runs

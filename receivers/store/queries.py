@@ -19,9 +19,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
-from receivers.api import Event, PageQuery, RunQuery, Unmatched
-from receivers.contract import Status
-from receivers.records import Outcome, RunRecord, now
+from receivers.core.records import Decision, RunRecord, now
+from receivers.protocol.api import Event, PageQuery, RunQuery, Unmatched
+from receivers.protocol.contract import Status
 from receivers.store import journal, schema
 from receivers.store.batcher import ANSWER_SECONDS, Batcher
 from receivers.store.database import CONNECTIONS, Database, failed, unavailable
@@ -56,7 +56,7 @@ class Store:
         self._workers.shutdown(wait=False, cancel_futures=True)
         self._database.engine.dispose()
 
-    def journal(self, run_id: str, decide: journal.Decide) -> Outcome:
+    def journal(self, run_id: str, decide: journal.Decide) -> Decision:
         """Lock the run, call `decide` (again on a retry), and commit the run with its event."""
         try:
             return self._batcher.submit((run_id, decide))

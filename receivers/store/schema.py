@@ -5,9 +5,9 @@ import threading
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import SQLAlchemyError
 
-from receivers.contract import SetupError
+from receivers.protocol.contract import SetupError
 from receivers.store.database import Database, cause
-from receivers.text import quote
+from receivers.support.text import quote
 
 # Oldest first; a test holds this to alembic/versions. It spares a current database the import of
 # Alembic, which is a large part of the start-up time.

@@ -21,8 +21,8 @@ from sqlalchemy import (
     text,
 )
 
-from receivers import jsontext
-from receivers.api import Caution, Fault
+from receivers.protocol import jsontext
+from receivers.protocol.api import Caution, Fault
 
 
 class Instant(TypeDecorator[datetime]):

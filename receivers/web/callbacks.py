@@ -6,13 +6,14 @@ import msgspec
 from flask import Blueprint, Response, request
 from werkzeug.routing import BaseConverter
 
-from receivers import tokens, validators
-from receivers.api import Accepted, Event
-from receivers.contract import Rejection
-from receivers.records import Attempt
-from receivers.service import Service
-from receivers.settings import DROP_CONNECTION
-from receivers.waiting import Seat
+from receivers.core import validators
+from receivers.core.records import Attempt
+from receivers.protocol.api import Accepted, Event
+from receivers.protocol.contract import Rejection
+from receivers.protocol.settings import DROP_CONNECTION
+from receivers.service.operations import Service
+from receivers.service.waiting import Seat
+from receivers.support import tokens
 from receivers.web.errors import note_unmatched
 from receivers.web.intake import Bodies
 from receivers.web.replies import problem_reply

@@ -6,7 +6,8 @@ from flask import Blueprint, Response, request
 from msgspec.structs import asdict
 
 from receivers import __version__
-from receivers.api import (
+from receivers.core.records import RunRecord
+from receivers.protocol.api import (
     CreatedRun,
     EventPage,
     Health,
@@ -20,10 +21,9 @@ from receivers.api import (
     WaitQuery,
     WaitResult,
 )
-from receivers.contract import Rejection
-from receivers.records import RunRecord
-from receivers.service import Service
-from receivers.settings import DROP_CONNECTION
+from receivers.protocol.contract import Rejection
+from receivers.protocol.settings import DROP_CONNECTION
+from receivers.service.operations import Service
 from receivers.web import intake
 from receivers.web.replies import json_reply, own_url, public_url
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from receivers.contract import TERMINAL_STATUSES
-from receivers.machine import Profile, Rule
+from receivers.protocol.contract import TERMINAL_STATUSES
+from receivers.protocol.profile import Profile, Rule
 
 WIDTH = 420
 _MARGIN = 22

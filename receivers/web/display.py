@@ -5,9 +5,10 @@ import re
 from contextlib import suppress
 from datetime import datetime
 
-from receivers import jsontext, tokens
-from receivers.records import now
-from receivers.text import cut, printable_lines
+from receivers.core.records import now
+from receivers.protocol import jsontext
+from receivers.support import tokens
+from receivers.support.text import cut, printable_lines
 
 # A string (perhaps cut off), an empty container, a mark of punctuation, or a bare word.
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"?|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s"{}\[\],:]+')

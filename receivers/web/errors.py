@@ -6,9 +6,10 @@ from contextlib import suppress
 from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
-from receivers import tokens, validators
-from receivers.contract import Rejection
-from receivers.service import Service
+from receivers.core import validators
+from receivers.protocol.contract import Rejection
+from receivers.service.operations import Service
+from receivers.support import tokens
 from receivers.web.replies import problem_reply
 
 

@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from flask import Blueprint, Response, request
 
-from receivers import tokens
-from receivers.contract import Rejection
-from receivers.settings import Settings, is_loopback
-from receivers.text import quote
+from receivers.protocol.contract import Rejection
+from receivers.protocol.settings import Settings, is_loopback
+from receivers.support import tokens
+from receivers.support.text import quote
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "

@@ -6,12 +6,13 @@ from flask import Blueprint, Response, render_template, request
 from msgspec import Struct
 from werkzeug.datastructures import MultiDict
 
-from receivers import samples, tokens
-from receivers.api import CreatedRun, NewRun, PageQuery, RunQuery
-from receivers.contract import INITIAL_STATUS, Status
-from receivers.records import RunRecord
-from receivers.service import Service
-from receivers.settings import MAX_CONTROL_BODY
+from receivers.core.records import RunRecord
+from receivers.protocol import samples
+from receivers.protocol.api import CreatedRun, NewRun, PageQuery, RunQuery
+from receivers.protocol.contract import INITIAL_STATUS, Status
+from receivers.protocol.settings import MAX_CONTROL_BODY
+from receivers.service.operations import Service
+from receivers.support import tokens
 from receivers.web import control, guard, intake
 
 PAGE_SIZE = 25

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 import msgspec
 from flask import request
 
-from receivers import hints, jsontext, validators
-from receivers.contract import Flaw, Rejection
-from receivers.settings import MAX_CONTROL_BODY
-from receivers.text import cut, either, printable, quote
+from receivers.core import validators
+from receivers.protocol import jsontext
+from receivers.protocol.contract import Flaw, Rejection
+from receivers.protocol.settings import MAX_CONTROL_BODY
+from receivers.support import hints
+from receivers.support.text import cut, either, printable, quote
 
 SMALL_BODY = 64 * 1024
 MAX_LARGE_WAITING = 16

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from receivers import __version__, api
-from receivers.contract import ERRORS, PLATFORM_TERMINAL, REJECTIONS
-from receivers.machine import Profile
+from receivers import __version__
+from receivers.protocol import api
+from receivers.protocol.contract import ERRORS, PLATFORM_TERMINAL, REJECTIONS
+from receivers.protocol.profile import Profile
 
 _RUN = "/_control/runs/{id}"
 _GUARD = ("admin_token_required", "forbidden_host", "unknown_route", "database_unavailable")

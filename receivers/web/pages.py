@@ -3,9 +3,9 @@
 from flask import Blueprint, Response, render_template, request
 
 from receivers import __version__
-from receivers.contract import DIAGNOSES, Rejection
-from receivers.settings import Settings
-from receivers.text import counted
+from receivers.protocol.contract import DIAGNOSES, Rejection
+from receivers.protocol.settings import Settings
+from receivers.support.text import counted
 from receivers.web import diagram, display
 from receivers.web.replies import problem_reply
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from flask import Blueprint, Response, render_template, request
 
-from receivers.contract import Rejection
-from receivers.service import Service
+from receivers.protocol.contract import Rejection
+from receivers.service.operations import Service
 from receivers.spec import playground
-from receivers.text import either
+from receivers.support.text import either
 from receivers.web import openapi
 from receivers.web.replies import json_reply
 

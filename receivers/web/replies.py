@@ -4,10 +4,10 @@ from urllib.parse import urlsplit
 
 from flask import Response, request
 
-from receivers import jsontext
-from receivers.api import PROBLEM_JSON, Problem
-from receivers.contract import Rejection
-from receivers.settings import Settings
+from receivers.protocol import jsontext
+from receivers.protocol.api import PROBLEM_JSON, Problem
+from receivers.protocol.contract import Rejection
+from receivers.protocol.settings import Settings
 
 
 def json_reply(value: object, status: int = 200) -> Response:

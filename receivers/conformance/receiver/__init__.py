@@ -1,0 +1,1 @@
+"""check-receiver: send callbacks to a receiver, and judge what it did."""

@@ -1,0 +1,1 @@
+"""check-sender: drive a sender through stories, and judge what it sent."""

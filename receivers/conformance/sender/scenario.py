@@ -1,0 +1,115 @@
+"""The format of a sender scenario: a story, the receiver's faults, and what is expected."""
+
+import json
+from collections.abc import Collection, Mapping
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from receivers.conformance.files import read_scenarios
+from receivers.protocol.api import Faults
+from receivers.protocol.contract import PLATFORM_TERMINAL, Status
+from receivers.protocol.story import EventName, StoryEvent
+from receivers.support.text import either, quote
+
+SHIPPED = files("receivers.conformance.sender") / "scenarios"
+
+DueBy = Literal["send-on-task-state", "never-suppress"]
+
+
+class ScenarioEvent(Struct, forbid_unknown_fields=True):
+    event: EventName
+    callback: str | dict[str, str] | None = None  # a table gives a name for each profile
+    body: dict[str, Any] | None = None
+    actor: str | None = None
+    summary: str | None = None
+    summary_json: str | None = None  # TOML cannot spell half an emoji
+    repeat_summary: Annotated[int, Meta(ge=1, le=100_000)] = 1
+    exit_code: int | None = None
+
+    def __post_init__(self) -> None:
+        if (self.event == "agent.callback") != (self.callback is not None):
+            raise ValueError("`agent.callback` needs a `callback`, and no other event takes one")
+        if self.event.startswith("transition.") and not self.actor:
+            raise ValueError("A transition needs an `actor`")
+        if self.summary_json is not None:
+            if not self.summary_json.startswith('"'):
+                raise ValueError("`summary_json` must be a JSON string, quotes included")
+            self.summary = json.loads(self.summary_json)
+        if self.summary:
+            if len(self.summary) * self.repeat_summary > 10_000_000:
+                raise ValueError("The repeated summary is over 10,000,000 characters")
+            self.summary *= self.repeat_summary
+
+    def callback_on(self, profile: str) -> str | None:
+        return self.callback.get(profile, "") if isinstance(self.callback, dict) else self.callback
+
+    def told_to(self, profile: str) -> StoryEvent:
+        callback = self.callback_on(profile)
+        body = (self.body or {}) if callback else None
+        return StoryEvent(self.event, callback, body, self.actor, self.summary, self.exit_code)
+
+
+class Expect(Struct, forbid_unknown_fields=True):
+    """`refused` and `abandoned` are notices that the faults never let through."""
+
+    notice: Literal["accepted", "none", "refused", "abandoned"]
+    status: Status
+    due_by: Annotated[list[DueBy], Meta(min_length=1)] | None = None
+    state: Literal["failed", "cancelled"] | None = None
+    terminal_actor: str | None = None
+    terminal_event_type: str | None = None
+    runner_status: Literal["success", "failed", "cancelled"] | None = None
+
+    def __post_init__(self) -> None:
+        fields = ("state", "terminal_actor", "terminal_event_type", "runner_status")
+        missing = [name for name in fields if getattr(self, name) is None]
+        if self.notice == "accepted" and missing:
+            raise ValueError(f"An accepted notice also needs {', '.join(missing)}")
+
+
+class SenderScenario(Struct, forbid_unknown_fields=True):
+    title: str
+    story: Annotated[list[ScenarioEvent], Meta(min_length=1)]
+    expect: Expect
+    profiles: Annotated[list[str], Meta(min_length=1)] | None = None  # all, if left out
+    faults: Faults = []
+
+    def __post_init__(self) -> None:
+        ends = [step.event.startswith("job.") for step in self.story]
+        if not ends[-1] or any(ends[:-1]):
+            raise ValueError("`story` must have exactly one job.* event, as its last")
+
+    @property
+    def summary(self) -> str | None:
+        """That of the event which ends the task."""
+        return next(step.summary for step in self.story if step.event != "agent.callback")
+
+
+def load(
+    folder: Traversable, callbacks: Mapping[str, Collection[str]]
+) -> dict[str, SenderScenario]:
+    """`callbacks` gives each profile's callback names."""
+
+    def check(scenario: SenderScenario) -> None:
+        for profile in scenario.profiles or callbacks:
+            if profile not in callbacks:
+                raise ValueError(f"{quote(profile)} is not {either(callbacks)} - at `profiles`")
+            names = callbacks[profile]
+            business = [name for name in names if name != PLATFORM_TERMINAL]
+            for index, step in enumerate(scenario.story):
+                _check_name(step.callback_on(profile), business, profile, f"story[{index}]")
+            for index, fault in enumerate(scenario.faults):
+                _check_name(fault.callback, names, profile, f"faults[{index}]")
+
+    return read_scenarios(folder, SenderScenario, check)
+
+
+def _check_name(name: str | None, allowed: Collection[str], profile: str, place: str) -> None:
+    if name is not None and name not in allowed:
+        raise ValueError(
+            f"{profile} takes {either(allowed)} here, not {quote(name)}; mend the name or narrow "
+            f"`profiles` - at `{place}.callback`"
+        )

@@ -1,0 +1,1 @@
+"""The contract as data: rules, wire types, profiles and settings."""

@@ -1,0 +1,1 @@
+"""What the receivers can do, without HTTP."""

@@ -1,0 +1,54 @@
+"""HTTP requests as the client, the checks and the sender all make them."""
+
+import json
+
+import urllib3
+
+from receivers import __version__
+from receivers.support.text import cut, printable
+
+USER_AGENT = f"callback-receivers/{__version__}"
+
+
+class NoReply(Exception):
+    """The message names the cause, and never a token."""
+
+
+def headers(token: str | None) -> dict[str, str]:
+    fields = {"User-Agent": USER_AGENT, "Content-Type": "application/json"}
+    return fields | {"Authorization": f"Bearer {token}"} if token else fields
+
+
+def request(
+    http: urllib3.PoolManager,
+    method: str,
+    url: str,
+    fields: dict[str, str],
+    body: bytes | None,
+    *,
+    timeout: float,
+    retries: urllib3.Retry | bool = False,
+) -> urllib3.BaseHTTPResponse:
+    """Send, following no redirect."""
+    if not url.startswith(("http://", "https://")):
+        raise NoReply("the URL must start with http:// or https://")
+    if not all(value.isascii() and value.isprintable() for value in fields.values()):
+        raise NoReply("the token may hold only visible ASCII characters")
+    try:
+        return http.request(
+            method, url, body, headers=fields, timeout=timeout, retries=retries, redirect=False
+        )
+    except urllib3.exceptions.HTTPError as error:
+        cause: BaseException = error
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
+        raise NoReply(printable(getattr(cause, "strerror", None) or str(cause))) from None
+
+
+def refusal(reply: urllib3.BaseHTTPResponse) -> tuple[str | None, str]:
+    """The code and detail of problem details, or the start of any other body."""
+    try:
+        problem = json.loads(reply.data)
+        return printable(problem["code"]), printable(problem["detail"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None, printable(cut(reply.data.decode(errors="replace").strip(), 200))

@@ -1,0 +1,198 @@
+import json
+import re
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import text
+
+from receivers.server import Server, SetupError
+from receivers.store.database import Database
+from receivers.store.tables import metadata
+from tests.helpers import cli, connect, eventually, free_port, head, post, request, serving
+
+
+def test_each_callback_logs_one_line_and_a_closed_run_survives_a_restart(database):
+    with serving("--database", database, stderr=subprocess.PIPE) as server:
+        assert re.fullmatch(r"http://127\.0\.0\.1:\d+", server.url)
+        run = server.client.create_run("mb", id="r1")
+        post(run, state="a\nb\x1b[31m")
+        post(run)
+        server.terminate()
+        refused, closed = server.stderr.read().splitlines()
+        assert server.wait(20) == 0
+    assert r'mb r1 platform_terminal: 422 invalid_state (agreed): state is "a\nb\u001b' in refused
+    assert closed.endswith(
+        "mb r1 platform_terminal: 200 closed, running -> failed (mb-platform, agreed)"
+    )
+    with serving("--database", database) as server:
+        assert server.client.get_run("r1").closed_by == "platform_terminal"
+
+
+def test_no_token_is_echoed_stored_or_logged(database):
+    with serving("--database", database, stderr=subprocess.PIPE) as server:
+        minted = server.client.create_run("mb", decoys={"service_token": "svc-secret"})
+        chosen = server.client.create_run("mb", token="chosen-secret")
+        said = [post(minted, headers={"Authorization": "Bearer svc-secret"}).data]
+        said.append(post(minted, task_id="svc-secret").data)
+        for run in (minted, chosen):
+            url = run.callbacks["failed"]
+            said += [
+                post(run, url=f"{url}/{run.token}?token={run.token}").data,
+                post(run, url=url.replace(run.id, run.token)).data,
+                post(run, url=url.replace("failed", run.token)).data,
+                post(run, headers={"Authorization": run.token}).data,
+                post(run, task_id=run.token).data,
+                post(run, terminal_summary=run.token, headers={"User-Agent": run.token}).data,
+            ]
+        server.terminate()
+        said.append(server.stderr.read())
+    with Database(database).engine.connect() as connection:
+        for table in metadata.tables.values():
+            # A body is the sender's own, and is kept byte for byte.
+            names = ", ".join(column.name for column in table.c if column.name != "body")
+            said.append(connection.execute(text(f"SELECT {names} FROM {table.name}")).all())
+    everything = "".join(
+        str(tuple(map(tuple, each)) if isinstance(each, list) else each) for each in said
+    )
+    assert "<token>" in everything
+    for token in (minted.token, "chosen-secret", "svc-secret"):
+        assert token not in everything
+
+
+def test_a_log_that_nobody_reads_stops_no_callback(database):
+    with serving("--database", database, stderr=subprocess.PIPE) as server:
+        run = server.client.create_run("mb")
+        assert {post(run, state="x" * 200).status for _ in range(400)} == {422}  # over 64 KiB
+        server.terminate()
+        assert server.wait(20) == 0
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_finishes_what_is_in_flight(database, stop):
+    with serving("--database", database) as server, ThreadPoolExecutor() as pool:
+        slow = server.client.create_run("mb", faults=[{"delay": 60}])
+        uploading, idle = server.client.create_run("mb"), server.client.create_run("mb")
+        with connect(server.url) as upload, connect(server.url) as wait:
+            upload.sendall(head(uploading, "failed", "Content-Length: 2") + b"{")
+            path = f"/_control/runs/{idle.id}/wait?timeout=300"
+            wait.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            delayed = pool.submit(post, slow)
+            eventually(lambda: server.client.events(slow.id))
+
+            server.send_signal(stop)
+
+            assert delayed.result(20).status == 200
+            assert b'"closed": false' in wait.recv(9999)
+            upload.sendall(b"}")
+            assert upload.recv(99).startswith(b"HTTP/1.1 200")
+        assert server.wait(20) == 0
+
+
+def test_every_flag_is_also_a_variable(database):
+    env = {
+        "RECEIVERS_DATABASE": database,
+        "RECEIVERS_HOST": "localhost",
+        "RECEIVERS_REASON_KIND": "one, two",
+        "RECEIVERS_MAX_BODY": "10",
+        "RECEIVERS_PUBLIC_URL": "http://receivers.example",
+        "RECEIVERS_ADMIN_TOKEN": "admin-secret",
+    }
+    with serving(env=env) as server:
+        assert server.url.startswith("http://localhost:")
+        assert request("GET", f"{server.url}/_control/runs").status == 401
+        run = json.loads(
+            cli("runs", "create", "mb", "--json", env=env | {"RECEIVERS_URL": server.url}).stdout
+        )
+        assert run["reason_kinds"][1:] == ["one", "two"]
+        url = run["callbacks"]["failed"].replace("http://receivers.example", server.url)
+        assert (
+            request("POST", url, b" " * 11, {"Authorization": f"Bearer {run['token']}"}).status
+            == 413
+        )
+
+
+def refusal(*arguments, **options):
+    done = cli("serve", "--port", 0, *arguments, **options)
+    assert (done.returncode, done.stdout) == (1, "")
+    [line] = done.stderr.splitlines()
+    return line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--host", "0.0.0.0"], "--admin-token"),
+        (["--database", "sqlite:///no/such/folder/x.db"], "unable to open"),
+        (["--database", "sqlite:///notes.txt"], "not a database"),
+        (["--database", "sqlite://"], "needs a file"),
+        (["--database", "receivers.db"], "sqlite:///receivers.db"),
+        (["--database", "mysql://127.0.0.1/x"], "postgresql://"),
+        (["--public-url", "receivers.example"], "http://host:8963"),
+        (["--max-body", "0"], "body limit"),
+    ],
+)
+def test_a_bad_setting_gets_one_clear_line(tmp_path, arguments, words):
+    (tmp_path / "notes.txt").write_text("not a database, and long enough to show it " * 9)
+    assert words in refusal(*arguments, cwd=tmp_path)
+
+
+def test_a_busy_port_gets_one_clear_line_and_no_database(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        assert "already in use" in refusal("--port", busy.getsockname()[1], cwd=tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_unreachable_postgresql_gets_one_line_without_the_password():
+    pytest.importorskip("psycopg")
+    line = refusal("--database", f"postgresql://me:hunter2@127.0.0.1:{free_port()}/x")
+    assert "Cannot open the database" in line and "hunter2" not in line
+
+
+def test_a_database_from_a_newer_release_gets_one_clear_line(database):
+    Server(database=database).stop()
+    with Database(database).writing() as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    assert "newer release" in refusal("--database", database)
+
+
+def test_a_stopped_server_leaves_no_thread_behind(database):
+    before = set(threading.enumerate())
+    with Server(database=database) as server:
+        assert request("GET", f"{server.url}/healthz").json()["status"] == "ok"
+    eventually(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_token_deep_in_a_diagnostic_or_in_an_encoding_is_masked(client, run):
+    assert run.token.encode() not in post(run, headers={"Content-Encoding": run.token}).data
+    post(run, terminal_summary={"sent": [f"Bearer {run.token}", 1], run.token: None})
+    summary = client.get_run(run.id).diagnostics["terminal_summary"]
+    assert summary == {"sent": ["Bearer <token>", 1], "<token>": None}
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"port": 65536}, "from 0 to 65535"),
+        ({"reason_kinds": "agent_failed"}, "a list of names"),
+        ({"database": "sqlite:///never.db?timeout=5s"}, "An option in the database's URL"),
+    ],
+)
+def test_a_wrong_setting_is_named(settings, words):
+    with pytest.raises(SetupError, match=words):
+        Server(**settings)
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["GET http://[ HTTP/1.1", "POST / HTTP/1.1\r\nContent-Length: " + "9" * 5000, "NONSENSE"],
+    ids=["target", "length", "line"],
+)
+def test_a_request_that_is_not_http_gets_problem_details(server, start):
+    with connect(server.url) as connection:
+        connection.sendall(f"{start}\r\nHost: x\r\n\r\n".encode())
+        reply = connection.makefile("rb").read()
+    assert reply.split()[1] == b"400" and b'"bad_request"' in reply
