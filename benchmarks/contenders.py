@@ -1,6 +1,7 @@
 """How each server is set up for the same job: run rN has the token token-N, and a state."""
 
 import json
+import subprocess
 import sys
 import uuid
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import func, insert, select
 
+from benchmarks.tools import require
 from receivers.core.records import now
 from receivers.store import Store
 from receivers.store.database import Database
@@ -74,6 +76,12 @@ def _seed(database, count, events_each):
 def stored_events(database):
     with Database(database).engine.connect() as connection:
         return connection.scalar(select(func.count()).select_from(events))
+
+
+def install_peers():
+    require("java", "npm")
+    quiet = ["--silent", "--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts"]
+    subprocess.run(["npm", "install", *quiet], cwd=PEERS.parent, check=True)
 
 
 def wiremock(folder, count):
