@@ -15,6 +15,7 @@ _COMMANDS = {
     "check-sender": "check",
     "check-receiver": "check",
     "reference-sender": "reference_sender",
+    "audit": "audit",
     "judge": "step",
     "run-step": "step",
     "spec": "spec",

@@ -1,0 +1,1 @@
+"""Compare an export of tasks with an export of runs, and find the runs that disagree."""
