@@ -1,4 +1,4 @@
-"""What a check finds."""
+"""What a check finds in one case."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -9,11 +9,11 @@ CaseVerdict = Literal["passed", "warned", "failed", "known-failing", "skipped", 
 
 
 class HarnessError(Exception):
-    """The check could not be made, so it says nothing of the contract."""
+    """The check could not be made, so it says nothing about the contract."""
 
 
 class Finding(NamedTuple):
-    """A breach of `clause`. `check` names the question that was asked of the journal."""
+    """A breach of `clause`. `check` is a short name for the comparison that found it."""
 
     check: str
     clause: Clause
@@ -24,15 +24,29 @@ class Finding(NamedTuple):
         return strict or self.always_fails or self.clause.mark == "agreed"
 
 
+class NotChecked(NamedTuple):
+    """Something that the verdict does not cover, and a sentence that says how to check it."""
+
+    what: str
+    how: str
+
+
 @dataclass
 class Result:
     """What one scenario showed on one profile."""
 
     findings: list[Finding] = field(default_factory=list)
+    # The ids of the rules that this case put to the test, whether they were kept or broken.
+    checked: set[str] = field(default_factory=set)
+    not_checked: list[NotChecked] = field(default_factory=list)
     timeline: list[str] = field(default_factory=list)
     output: str = ""
     error: str | None = None
     skipped: str | None = None
+
+    def broken(self) -> list[str]:
+        """The ids of the broken rules, in the order in which they were found."""
+        return list(dict.fromkeys(finding.clause.id for finding in self.findings))
 
     def verdict(self, strict: bool) -> CaseVerdict:
         if self.error:

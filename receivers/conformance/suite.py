@@ -1,77 +1,97 @@
-"""Choose cases, run them, and decide the exit code."""
+"""Choose a plan's cases, play them, and decide the exit code."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 
 from receivers.client import ClientError
-from receivers.conformance.files import KnownFailure
-from receivers.conformance.results import CaseVerdict, HarnessError, Result
-from receivers.support.text import printable, quote
+from receivers.conformance import known_failing
+from receivers.conformance.plan import Case, Plan, Played
+from receivers.conformance.results import (
+    CaseVerdict,
+    Finding,
+    HarnessError,
+    NotChecked,
+    Result,
+)
+from receivers.support.text import counted, either, quote
 
-PASSED, BROKEN_CONTRACT, HARNESS_ERROR = 0, 1, 2
-MAX_ERRORS_IN_A_ROW = 3  # an adapter that always hangs should not cost a timeout for every case
-
-
-class Case(NamedTuple):
-    profile: str
-    scenario: str
-    title: str
-    play: Callable[[], Result]
-
-    @property
-    def id(self) -> str:
-        return f"{self.profile}/{self.scenario}"
-
-    def matches(self, pattern: str) -> bool:
-        return fnmatchcase(self.scenario, pattern) or fnmatchcase(self.id, pattern)
+PASSED, FAILED, HARNESS_ERROR = 0, 1, 2
+MAX_ERRORS_IN_A_ROW = 3  # An adapter that always hangs should not cost a timeout for every case.
 
 
-class Played(NamedTuple):
-    case: Case
-    result: Result
-    verdict: CaseVerdict
-    seconds: float
-    rerun: str
+@dataclass(frozen=True)
+class Choices:
+    """Which cases the user wants, and what counts as a failure."""
+
+    profile: Sequence[str] = ()  # Every profile, if it is empty.
+    only: Sequence[str] = ()
+    known_failing: Path | None = None
+    allow: Sequence[str] = ()
+    strict: bool = False
+    fail_on_skip: bool = False
+
+
+class RuleCount(NamedTuple):
+    """In how many cases a rule was checked, and what came of each breach."""
+
+    checked: int
+    failed: int
+    excused: int
+    warned: int
 
 
 @dataclass
 class Suite:
+    """One run of a check. It exists before its plan does, so that it can report any error."""
+
     name: str
-    cases: Sequence[Case]
-    profiles: Sequence[str]
-    only: Sequence[str]
-    known_failing: Sequence[KnownFailure]
-    strict: bool
-    rerun: Callable[[Case], str]
+    choices: Choices = field(default_factory=Choices)
+    plan: Plan = field(default_factory=lambda: Plan([], []))
     played: list[Played] = field(default_factory=list)
     seconds: float = 0
+    stopped_by: str | None = "The check did not finish."
+    _known: Sequence[known_failing.KnownFailure] = ()
     _errors_in_a_row: int = 0
 
-    def __post_init__(self) -> None:
-        for pattern in self.only if self.chosen() else ():  # or nothing_executed() says so
-            if not any(case.matches(pattern) for case in self.cases):
+    def adopt(self, plan: Plan) -> None:
+        """Take the plan, and refuse choices that do not fit it."""
+        self.plan = plan
+        for pattern in self.choices.only if self.chosen() else ():  # Otherwise, see error().
+            if not any(case.matches(pattern) for case in plan.cases):
                 raise HarnessError(f"--only {quote(pattern)} matches no scenario.")
+        for rule in self.choices.allow:
+            if rule not in plan.rules:
+                raise HarnessError(
+                    f"--allow {quote(rule)} is not a rule. Use {either(plan.rules)}."
+                )
+        if self.choices.known_failing:
+            self._known = known_failing.read(self.choices.known_failing, plan)
 
     def chosen(self) -> list[Case]:
+        """The cases that --profile and --only select, including those that are left out."""
+        profiles, patterns = self.choices.profile, self.choices.only or ["*"]
         return [
             case
-            for case in self.cases
-            if case.profile in self.profiles and any(map(case.matches, self.only or ["*"]))
+            for case in self.plan.cases
+            if (not profiles or case.profile in profiles) and any(map(case.matches, patterns))
         ]
 
-    def run(self, pool: Executor | None = None) -> Iterator[Played]:
-        """In the cases' order, even if a pool plays several at once."""
+    def due(self) -> list[Case]:
+        return [case for case in self.chosen() if not case.left_out]
+
+    def run(self, rerun: Callable[[Case], str]) -> Iterator[Played]:
+        """`rerun` gives the command that plays one case again."""
         started = time.monotonic()
-        for played in (pool.map if pool else map)(self._play, self.chosen()):
+        for played in self.plan.schedule(lambda case: self._play(case, rerun(case)), self.due()):
             self.played.append(played)
             self.seconds = time.monotonic() - started
             yield played
+        self.stopped_by = None
 
-    def _play(self, case: Case) -> Played:
+    def _play(self, case: Case, rerun: str) -> Played:
         started = time.monotonic()
         if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
             result = Result(skipped=f"not run, after {MAX_ERRORS_IN_A_ROW} errors in a row")
@@ -81,37 +101,80 @@ class Suite:
             except ClientError as error:
                 result = Result(error=str(error))
             self._errors_in_a_row = self._errors_in_a_row + 1 if result.error else 0
-        verdict = result.verdict(self.strict)
-        if verdict == "failed" and any(case.matches(k.pattern) for k in self.known_failing):
-            verdict = "known-failing"
-        return Played(case, result, verdict, time.monotonic() - started, self.rerun(case))
+        return Played(case, result, self._verdict(case, result), time.monotonic() - started, rerun)
+
+    def _verdict(self, case: Case, result: Result) -> CaseVerdict:
+        verdict = result.verdict(self.choices.strict)
+        if verdict != "failed":
+            return verdict
+        failing = self.failing_rules(result)
+        if any(not self._is_known(case, rule) for rule in failing):
+            return "failed"
+        return "known-failing" if failing else "warned"
+
+    def fails(self, finding: Finding) -> bool:
+        return finding.fails(self.choices.strict) and finding.clause.id not in self.choices.allow
+
+    def failing_rules(self, result: Result) -> list[str]:
+        return list(dict.fromkeys(each.clause.id for each in result.findings if self.fails(each)))
+
+    def _is_known(self, case: Case, rule: str) -> bool:
+        return any(entry.excuses(case, rule) for entry in self._known)
+
+    def by_rule(self) -> dict[str, RuleCount]:
+        judged = [each for each in self.played if each.verdict not in ("skipped", "error")]
+        counts = {}
+        for rule in self.plan.rules:
+            broken = [each for each in judged if rule in each.result.broken()]
+            failing = [each for each in broken if rule in self.failing_rules(each.result)]
+            excused = sum(self._is_known(each.case, rule) for each in failing)
+            checked = sum(rule in {*each.result.checked, *each.result.broken()} for each in judged)
+            counts[rule] = RuleCount(
+                checked, len(failing) - excused, excused, len(broken) - len(failing)
+            )
+        return counts
+
+    def not_checked(self) -> dict[NotChecked, list[str]]:
+        """What the verdict does not cover, with the ids of the cases that this touches."""
+        gaps = [(case.left_out, case) for case in self.chosen() if case.left_out]
+        gaps += [(gap, each.case) for each in self.played for gap in each.result.not_checked]
+        cases: dict[NotChecked, list[str]] = {}
+        for gap, case_id in dict.fromkeys((gap, case.id) for gap, case in gaps):
+            cases.setdefault(gap, []).append(case_id)
+        return cases
 
     def stale_entries(self) -> list[str]:
-        """Known failures that no longer say anything true."""
-        stale = []
-        for pattern, place in self.known_failing:
-            entry = f"{printable(place)}: {quote(pattern)}"
-            passing = [
-                each.case.id
-                for each in self.played
-                if each.verdict in ("passed", "warned") and each.case.matches(pattern)
-            ]
-            if passing:
-                stale.append(f"{entry} now passes on {', '.join(passing)}. Remove or narrow it.")
-            elif not any(case.matches(pattern) for case in self.cases):
-                stale.append(f"{entry} matches no scenario. Write NAME or PROFILE/NAME.")
-        return stale
+        """What is out of date in the known-failing file."""
+        cases = self.plan.cases
+        return [line for entry in self._known for line in entry.complaints(cases, self.played)]
 
-    def nothing_executed(self) -> str | None:
-        if any(each.verdict != "skipped" for each in self.played):
-            return None
+    def refused_skips(self) -> str | None:
+        skips = sum(each.verdict == "skipped" for each in self.played)
+        if skips and self.choices.fail_on_skip:
+            return f"{counted(skips, 'case')} did not run, and --fail-on-skip was given."
+        return None
+
+    def error(self) -> str | None:
+        """Why the run as a whole has no verdict."""
+        if self.stopped_by or any(each.verdict != "skipped" for each in self.played):
+            return self.stopped_by
         if self.played:
             return "No scenario was executed: all were skipped, and a skip is never a pass."
-        names = ", ".join(dict.fromkeys(case.scenario for case in self.cases))
+        if gaps := self.not_checked():
+            return " ".join(["No scenario was executed.", *(gap.how for gap in gaps)])
+        written = dict.fromkeys(case.scenario for case in self.plan.cases if not case.as_file)
+        names = ", ".join(written)
         return f"No scenario was executed: none matches --profile and --only. There are: {names}."
 
-    def exit_code(self) -> int:
+    def outcome(self) -> tuple[int, str]:
+        """The exit code, and the words for it."""
         verdicts = {each.verdict for each in self.played}
-        if "error" in verdicts or self.nothing_executed():
-            return HARNESS_ERROR
-        return BROKEN_CONTRACT if "failed" in verdicts or self.stale_entries() else PASSED
+        if "error" in verdicts or self.error():
+            return HARNESS_ERROR, "Harness error"
+        if "failed" in verdicts:
+            return FAILED, "Broken contract"
+        if self.stale_entries():
+            return FAILED, "The known-failing file is out of date"
+        if self.refused_skips():
+            return FAILED, "Some cases were skipped"
+        return PASSED, "Passed"

@@ -1,0 +1,231 @@
+"""The options and the output that check-sender and check-receiver share."""
+
+import glob
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+import click
+
+from receivers.app import PROFILES
+from receivers.cli import options
+from receivers.conformance import wording
+from receivers.conformance.plan import Case, Plan, Played
+from receivers.conformance.reports import ReportFiles
+from receivers.conformance.results import HarnessError
+from receivers.conformance.suite import HARNESS_ERROR, Choices, Suite
+from receivers.protocol.contract import SetupError
+from receivers.protocol.profile import Profile
+from receivers.protocol.settings import split_names
+from receivers.support.files import FileMistake
+from receivers.support.processes import catch_ending_signals
+from receivers.support.text import either, printable, quote
+
+DEFAULT_TIMEOUT = 30
+
+_BADGES = {
+    "passed": ("PASS", "green"),
+    "warned": ("WARN", "yellow"),
+    "failed": ("FAIL", "red"),
+    "known-failing": ("KNOWN", "yellow"),
+    "skipped": ("SKIP", "yellow"),
+    "error": ("ERROR", "red"),
+}
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+_OPTIONS = [
+    click.option(
+        "--profile",
+        metavar="NAME",
+        multiple=True,
+        help="mai, mb, or a profile from --config. Repeat it to check several.",
+    ),
+    click.option(
+        "--only",
+        metavar="GLOB",
+        multiple=True,
+        help="Play only the cases that match NAME or PROFILE/NAME. It can be repeated.",
+    ),
+    click.option("--list", "list_only", is_flag=True, help="List the cases, and play none."),
+    click.option("--strict", is_flag=True, help="Fail on assumed rules too."),
+    click.option("--fail-on-skip", is_flag=True, help="Exit 1 if any case is skipped."),
+    click.option("--junit", type=_FILE, help="Write a JUnit XML report."),
+    click.option("--json", type=_FILE, help="Write a JSON report."),
+    click.option("--known-failing", type=_FILE, help="Accept the failures that this file lists."),
+    click.option("--record-failing", type=_FILE, help="Write today's failures to such a file."),
+    click.option(
+        "--allow",
+        metavar="RULE",
+        multiple=True,
+        help="Only warn when this rule is broken. It can be repeated.",
+    ),
+    click.option("--scenarios", type=_FOLDER, help="Play these files instead of the shipped ones."),
+    click.option(
+        "--timeout",
+        metavar="S",
+        type=options.Number(0, 86_400, min_open=True),
+        default=DEFAULT_TIMEOUT,
+        show_default=True,
+        help="Seconds to allow for each start of COMMAND, and for each request to a receiver.",
+    ),
+]
+
+
+def shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The values of `shared_options`."""
+
+    profile: tuple[str, ...]
+    only: tuple[str, ...]
+    list_only: bool
+    strict: bool
+    fail_on_skip: bool
+    junit: Path | None
+    json: Path | None
+    known_failing: Path | None
+    record_failing: Path | None
+    allow: tuple[str, ...]
+    scenarios: Path | None
+    timeout: float
+
+    def rerun_flags(self) -> list[str]:
+        words = ["--scenarios", str(self.scenarios)] if self.scenarios else []
+        words += ["--timeout", f"{self.timeout:g}"] if self.timeout != DEFAULT_TIMEOUT else []
+        words += [word for rule in self.allow for word in ("--allow", rule)]
+        return words + (["--strict"] if self.strict else [])
+
+
+class CheckCommand(click.Command):
+    """A mistyped flag also exits 2, and must not leave an earlier pass in the report files."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = list(args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            lenient = click.Context(self, resilient_parsing=True, ignore_unknown_options=True)
+            # Without `--`, a later `--json` may belong to the user's command.
+            lenient.allow_interspersed_args = ctx.allow_interspersed_args or "--" in words
+            given = self.make_parser(lenient).parse_args(words)[0]
+            paths = {
+                name: Path(given[name])
+                for name in ("json", "junit")
+                if isinstance(given.get(name), str)
+            }
+            suite = Suite(str(self.name), stopped_by=printable(error.format_message()))
+            with suppress(OSError):
+                ReportFiles(**paths).write(suite)
+            raise
+
+
+def run(
+    name: str,
+    shared: Shared,
+    plan_for: Callable[[Mapping[str, Profile]], AbstractContextManager[Plan]],
+    own_flags: Sequence[str],
+) -> None:
+    """Play a check, print it, and exit. `own_flags` end the command that plays a case again."""
+
+    def rerun(case: Case) -> str:
+        words = ["receivers", name, "--profile", case.profile, "--only", glob.escape(case.scenario)]
+        return shlex.join([*words, *shared.rerun_flags(), *own_flags])
+
+    choices = Choices(
+        profile=shared.profile,
+        only=shared.only,
+        known_failing=shared.known_failing,
+        allow=split_names(*shared.allow),
+        strict=shared.strict,
+        fail_on_skip=shared.fail_on_skip,
+    )
+    suite = Suite(name, choices)
+    files = ReportFiles(shared.json, shared.junit, shared.record_failing)
+    with (
+        _exiting_2_on_trouble(),
+        (ReportFiles() if shared.list_only else files).kept_true(suite),
+        plan_for(_profiles(shared)) as plan,
+    ):
+        suite.adopt(plan)
+        if shared.list_only:
+            _print_list(suite)
+            return
+        _print_cases(suite, suite.run(rerun))
+    raise SystemExit(_print_summary(suite))
+
+
+def _profiles(shared: Shared) -> Mapping[str, Profile]:
+    profiles = PROFILES
+    for name in shared.profile:
+        if name not in profiles:
+            raise HarnessError(f"--profile is {quote(name)}. Name {either(profiles)}.")
+    return profiles
+
+
+@contextmanager
+def _exiting_2_on_trouble() -> Iterator[None]:
+    def interrupt(*_: Any) -> None:
+        catch_ending_signals(lambda *_: None)  # A second Ctrl-C must not stop the clean-up.
+        raise KeyboardInterrupt
+
+    catch_ending_signals(interrupt)
+    try:
+        kinds = (HarnessError, FileMistake, SetupError, OSError)
+        with options.reporting(*kinds, exit_code=HARNESS_ERROR):
+            yield
+    except KeyboardInterrupt:
+        click.echo("Interrupted.", err=True)
+        raise SystemExit(HARNESS_ERROR) from None
+
+
+def _print_list(suite: Suite) -> None:
+    if not suite.chosen():
+        raise HarnessError("No scenario matches --profile and --only.")
+    for case in suite.chosen():
+        if not (case.left_out and case.as_file):
+            note = f" (Not played. {case.left_out.how})" if case.left_out else ""
+            click.echo(printable(f"{case.id}  {case.title}{note}"))
+
+
+def _print_cases(suite: Suite, cases: Iterator[Played]) -> None:
+    details = wording.Details(suite)
+    generated, total = 0, sum(1 for case in suite.due() if case.as_file)
+    for played in cases:
+        # Hundreds of generated cases would bury the rest, so the summary groups them by rule.
+        if played.case.as_file and played.verdict != "error":
+            generated += 1
+            if generated % 100 == 0 or generated == total:
+                click.echo(f"      Played {generated} of {total} generated cases.")
+            continue
+        badge, colour = _BADGES[played.verdict]
+        note = printable(played.case.title)
+        if played.verdict in ("skipped", "known-failing"):
+            note = wording.headline(played)
+        elif played.verdict == "warned":
+            note += f" [{wording.headline(played)}]"
+        click.secho(f"{badge:<6}", fg=colour, bold=True, nl=False)
+        click.echo(f"{played.case.id}  {note}")
+        if text := details.of(played):
+            click.echo(indent(text, " " * 6) + "\n")
+
+
+def _print_summary(suite: Suite) -> int:
+    if not suite.error():
+        parts = [*wording.generated_breaches(suite), wording.by_rule(suite)]
+        for part in filter(None, [*parts, wording.not_checked(suite)]):
+            click.echo(f"\n{part}")
+    for problem in filter(None, (*suite.stale_entries(), suite.refused_skips(), suite.error())):
+        click.secho(f"\n{problem}", fg="red")
+    exit_code, words = suite.outcome()
+    click.secho(f"\n{words}: {wording.tally(suite)}", fg="red" if exit_code else "green")
+    return exit_code

@@ -1,0 +1,46 @@
+"""What a check gives to the suite: its cases, its rules, and a way to play them."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from receivers.conformance.results import CaseVerdict, NotChecked, Result
+
+
+class Case(NamedTuple):
+    """One scenario on one profile."""
+
+    profile: str
+    scenario: str
+    title: str
+    play: Callable[[], Result]
+    # Set when the case needs a flag that was not given. It is then reported as not checked.
+    left_out: NotChecked | None = None
+    # Set for a generated case, and returns it as the text of a scenario file. The report shows
+    # only the first generated case that breaks each rule, so list the shortest ones first.
+    as_file: Callable[[], str] | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.profile}/{self.scenario}"
+
+    def matches(self, pattern: str) -> bool:
+        return fnmatchcase(self.scenario, pattern) or fnmatchcase(self.id, pattern)
+
+
+class Played(NamedTuple):
+    case: Case
+    result: Result
+    verdict: CaseVerdict
+    seconds: float
+    rerun: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    cases: Sequence[Case]
+    # The id of every rule that a finding can name, in the order of the summary.
+    rules: Collection[str]
+    # Calls the function on each case, as `map` does. It may play several cases at once.
+    schedule: Callable[[Callable[[Case], Played], Sequence[Case]], Iterable[Played]] = map
