@@ -6,6 +6,8 @@ from benchmarks import contenders as them
 from benchmarks.measure import started
 
 PAGES = {"the run list": "/", "open runs": "/?open=true", "a run's page": "/runs/{id}"}
+# A search that finds nothing reads every run, so it is the slowest kind.
+SEARCHES = {"ASCII": "/?q=absent", "other": "/?q=%E4%BB%BB%E5%8A%A1"}
 
 
 def rows(folder, rounds):
@@ -20,3 +22,6 @@ def rows(folder, rounds):
                 pairs = [(small.page_ms(each), full.page_ms(each)) for each in paths]
                 ratios.append(median(a for a, _ in pairs) / median(b for _, b in pairs))
             yield f"speed of {name}: 1,000,000 events / 500", ">= 0.9", ratios
+        for name, path in SEARCHES.items():
+            times = [median(full.page_ms(path) for _ in range(5)) for _ in range(rounds)]
+            yield f"a search of 100,000 runs for {name} text that none has, ms", "", times

@@ -13,7 +13,17 @@ import mb_profile
 from receivers.protocol.settings import Settings
 from receivers.service.operations import Service
 from receivers.store import Store
-from receivers.web import callbacks, control, errors, guard, inspector, pages, reference
+from receivers.web import (
+    callbacks,
+    control,
+    errors,
+    guard,
+    inspector,
+    pages,
+    prefix,
+    reference,
+    run_page,
+)
 
 PROFILES = {profile.name: profile for profile in (mai_profile.PROFILE, mb_profile.PROFILE)}
 
@@ -24,8 +34,9 @@ class _AnyHostFlask(Flask):
     def create_url_adapter(self, request: Request | None) -> MapAdapter | None:
         if request is None:
             return None
+        root = request.script_root or self.config["APPLICATION_ROOT"]
         return self.url_map.bind(
-            "localhost", request.script_root, default_method=request.method, path_info=request.path
+            "localhost", root, default_method=request.method, path_info=request.path
         )
 
 
@@ -47,9 +58,11 @@ def create_app(service: Service, log: Callable[[str], None]) -> Flask:
     app.register_blueprint(guard.protect(control.blueprint(service), service.settings))
     routes = pages.blueprint(service.settings)
     inspector.add_views(routes, service)
+    run_page.add_views(routes, service)
     reference.add_views(routes, service, spec_content)
     app.register_blueprint(guard.protect(routes, service.settings))
     errors.register(app, service, log)
+    prefix.mount(app, service.settings.public_url)
     return app
 
 

@@ -105,6 +105,7 @@ class RunQuery(PageQuery):
     task_id: Name | None = None
     open: bool | None = None
     older_than: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    q: Name | None = None
 
 
 class WaitQuery(Struct, forbid_unknown_fields=True):

@@ -75,6 +75,16 @@ class Service:
         self.store.change_run(run_id, change)
         return self.run(run_id)
 
+    def renew_token(self, run_id: str) -> str:
+        """Replace the run's token, and return the only clear copy of the new one."""
+        token = tokens.mint()
+
+        def change(run: RunRecord) -> None:
+            run.token_hash = tokens.digest(token)
+
+        self.store.change_run(run_id, change)
+        return token
+
     def delete_run(self, run_id: str) -> None:
         if not self.store.delete_run(run_id):
             raise _no_such_run(run_id)

@@ -1,5 +1,6 @@
 """Everything that the service asks of the database. No call hangs: it answers or raises a 503."""
 
+import re
 import secrets
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from receivers.core.records import Decision, RunRecord, now
 from receivers.protocol.api import Event, PageQuery, RunQuery, Unmatched
-from receivers.protocol.contract import Status
+from receivers.protocol.contract import ACCEPTED_EFFECTS, Status
 from receivers.store import journal, schema
 from receivers.store.batcher import ANSWER_SECONDS, Batcher
 from receivers.store.database import CONNECTIONS, Database, failed, unavailable
@@ -39,6 +40,7 @@ _WHOLE_RUNS = select(
     *_RUN_COLUMNS, func.coalesce(runs.c.long_diagnostics, runs.c.brief_diagnostics)
 )
 _EVENTS = select(*(events.c[name] for name in Event.__struct_fields__))
+_CHANGEABLE = ("task_id", "token_hash", "decoys", "faults")
 _IS_OPEN = runs.c.closed_by.is_(None)
 
 
@@ -81,6 +83,10 @@ class Store:
         for name in ("profile", "status", "task_id"):
             if (value := getattr(query, name)) is not None:
                 statement = statement.where(runs.c[name] == value)
+        if query.q is not None:
+            statement = statement.where(
+                _holds(runs.c.id, query.q) | _holds(runs.c.task_id, query.q)
+            )
         if query.open is not None:
             statement = statement.where(_IS_OPEN if query.open else ~_IS_OPEN)
         if query.older_than is not None:
@@ -100,12 +106,12 @@ class Store:
         return {run_id for run_id, closed_by in rows if closed_by is None}
 
     def change_run(self, run_id: str, change: Callable[[RunRecord], None]) -> None:
-        """Let `change` set the task id, decoys and faults of the locked run, if there is one."""
+        """Let `change` set the task id, token, decoys and faults of the run, if it exists."""
 
         def work(connection: Connection) -> None:
             for run in journal.lock(connection, [run_id]).values():
                 change(run)
-                values = {"task_id": run.task_id, "decoys": run.decoys, "faults": run.faults}
+                values = {name: getattr(run, name) for name in _CHANGEABLE}
                 connection.execute(update(runs).where(runs.c.number == run.number), values)
 
         self._write(work)
@@ -120,6 +126,18 @@ class Store:
         ).order_by(events.c.seq)
         rows, cursor = self._page(statement, query.limit, "seq")
         return [Event(*row) for row in rows], cursor
+
+    def events_beside(
+        self, run: RunRecord, seq: int, count: int, *, later: bool, refused_only: bool
+    ) -> list[Event]:
+        """Up to `count` events just after or just before event `seq`, oldest first."""
+        statement = _EVENTS.where(
+            events.c.run_number == run.number, events.c.seq > seq if later else events.c.seq < seq
+        ).order_by(events.c.seq if later else events.c.seq.desc())
+        if refused_only:
+            statement = statement.where(events.c.effect.not_in(ACCEPTED_EFFECTS))
+        found = [Event(*row) for row in self._read(statement.limit(count))]
+        return found if later else found[::-1]
 
     def body(self, run: RunRecord, seq: int) -> bytes | None:
         rows = self._read(
@@ -154,6 +172,9 @@ class Store:
             statement = statement.where(unmatched.c.number < query.cursor)
         rows, cursor = self._page(statement, query.limit, "number")
         return [Unmatched(*row[1:]) for row in rows], cursor
+
+    def count_unmatched(self) -> int:
+        return int(self._read(select(func.count()).select_from(unmatched))[0][0])
 
     def probe(self) -> None:
         """Commit a run and its removal: a locked or full database would still answer a read."""
@@ -198,6 +219,15 @@ class Store:
 
 def _has_id(run_id: str) -> ColumnElement[bool]:
     return runs.c.id.in_(journal.possible_ids([run_id]))
+
+
+def _holds(column: ColumnElement[str], part: str) -> ColumnElement[bool]:
+    """Whether the column contains `part` as plain text, in any letter case."""
+    if part.isascii():
+        return column.icontains(part, autoescape=True)
+    # SQLite knows the letter case of ASCII only, so this slower pattern lists each letter's forms.
+    forms = ({each, each.lower(), each.upper(), each.upper().lower()} for each in part)
+    return column.regexp_match("".join(f"({'|'.join(map(re.escape, each))})" for each in forms))
 
 
 def _insert_run(connection: Connection, run: RunRecord) -> int:

@@ -1,40 +1,108 @@
-"""Template filters. Jinja escapes markup; these deal with length, controls and digits."""
+"""Template filters for untrusted text. Jinja escapes markup, and these make the rest readable."""
 
+import codecs
 import json
 import re
 from contextlib import suppress
 from datetime import datetime
 
-from receivers.core.records import now
-from receivers.protocol import jsontext
-from receivers.support import tokens
-from receivers.support.text import cut, printable_lines
+from markupsafe import Markup
 
-# A string (perhaps cut off), an empty container, a mark of punctuation, or a bare word.
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"?|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s"{}\[\],:]+')
+from receivers.core.records import RunRecord, now
+from receivers.support import tokens
+from receivers.support.text import cut, printable_lines, revealed
+
+_STRING = r'"(?:[^"\\]|\\.)*'
+# A string (perhaps cut off), an empty container, a punctuation mark, or any other text.
+_JSON_TOKEN = re.compile(
+    _STRING + r'["\\]?|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s"{}\[\],:](?:[^"{}\[\],:]*[^\s"{}\[\],:])?'
+)
+_JSON_START = re.compile(r'["{}\[\],:]|(true|false|null|-?\d[\d.eE+-]*)$')
+# The end of a string that was cut inside an escape, or between the two halves of an emoji.
+_CUT_ESCAPE = re.compile(r"(?<!\\)((?:\\\\)*)(\\u[dD][89abAB]\w\w)?(\\(u\w{0,3})?)?$")
+_QUOTED_OR_CODE = re.compile(f'({_STRING}")|`([^`]+)`|[^"`]+|.')
+_UNSEEN_SPACE = re.compile(r"^\s+|\s+$|\s{2,}")
 
 
 def text(value: object) -> str:
-    return printable_lines(cut(value if isinstance(value, str) else jsontext.dumps(value), 2000))
+    """A diagnostic, which may be any JSON value."""
+    words = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return printable_lines(cut(words, 2000))
 
 
-def body(data: bytes, is_json: bool) -> str:
-    """The start of a body. JSON is indented token by token, so no number is ever parsed."""
-    decoded = data.decode("utf-8-sig", "backslashreplace")
-    return printable_lines(tokens.redact(_indented(decoded) if is_json else decoded))
+def exact(name: str) -> str:
+    """An id or a path. One that would look like another is shown as a quoted JSON string."""
+    if revealed(name) == name and not _UNSEEN_SPACE.search(name):
+        return name
+    return revealed(json.dumps(name, ensure_ascii=False))
+
+
+def message(words: str) -> Markup:
+    """One of our own messages, with `code` and "quoted values" set as code.
+
+    A quoted value came from a sender, so backticks inside it stay as they are.
+    """
+    return Markup().join(
+        Markup("<code>{}</code>").format(revealed(part[1] or part[2]))
+        if part.lastindex
+        else part[0]
+        for part in _QUOTED_OR_CODE.finditer(words)
+    )
+
+
+def body(start: bytes, size: int) -> str:
+    """The start of a body of `size` bytes. JSON is indented, and other text is left as it is."""
+    is_whole = len(start) == size
+    # Unless it is told that the text is whole, this decoder drops a character that was cut in two.
+    decoded = codecs.getincrementaldecoder("utf-8-sig")("backslashreplace").decode(start, is_whole)
+    if _is_json(decoded, is_whole):
+        decoded = _indented(decoded)
+    return revealed(printable_lines(tokens.redact(decoded))) + ("" if is_whole else "…")
+
+
+def _is_json(source: str, is_whole: bool) -> bool:
+    if not is_whole:
+        *before_the_cut, _ = _JSON_TOKEN.findall(source) or [""]
+        return source.lstrip().startswith(("{", "[")) and all(
+            map(_JSON_START.match, before_the_cut)
+        )
+    try:
+        json.loads(source)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _indented(source: str) -> str:
+    """Works token by token, so that every number keeps its digits and the text may end anywhere."""
     pieces, depth = [], 0
     for token in _JSON_TOKEN.findall(source):
         depth += (token in ("{", "[")) - (token in ("}", "]"))
         line = "\n" + "  " * min(depth, 20)
         if token.startswith('"'):
-            with suppress(ValueError):  # shows \u4efb as the character that it stands for
-                token = json.dumps(json.loads(token), ensure_ascii=False)
+            token = _unescaped(token)
         spaced = {":": ": ", "}": line + "}", "]": line + "]"}
         pieces.append(token + line if token in ("{", "[", ",") else spaced.get(token, token))
     return "".join(pieces)
+
+
+def _unescaped(string: str) -> str:
+    r"""Show \u4efb as the character that it stands for, also in a string that was cut off."""
+    with suppress(ValueError):
+        return json.dumps(json.loads(string), ensure_ascii=False)
+    with suppress(ValueError):
+        closed = _CUT_ESCAPE.sub(r"\1", string, count=1) + '"'
+        return json.dumps(json.loads(closed), ensure_ascii=False)[:-1]
+    return string
+
+
+def why_open(run: RunRecord) -> str:
+    """The diagnosis in words. `all_rejected` also covers a run whose updates were accepted."""
+    if run.refused:
+        return (
+            "Updates accepted, other attempts refused" if run.accepted else "All attempts refused"
+        )
+    return "Only updates have arrived" if run.accepted else "No callback has arrived"
 
 
 def age(moment: datetime) -> str:

@@ -1,4 +1,4 @@
-"""Who may use anything but the callbacks and /healthz."""
+"""Who may use the control API and the pages."""
 
 import re
 from urllib.parse import urlsplit
@@ -18,11 +18,15 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+# These hold no run's data. Every error links to the spec, and the sign-in page needs its style.
+_OPEN_TO_ALL = ("pages.spec", "pages.static")
 
 
 def protect(routes: Blueprint, settings: Settings) -> Blueprint:
     @routes.before_request
     def admit() -> None:
+        if request.endpoint in _OPEN_TO_ALL:
+            return
         if settings.admin_token:
             _check_admin_token(settings.admin_token)
         else:
@@ -38,13 +42,15 @@ def protect(routes: Blueprint, settings: Settings) -> Blueprint:
 
 
 def check_same_origin(settings: Settings) -> None:
-    """A browser says where a form came from, and a page cannot make it lie."""
+    """Refuse a form from another site. A page cannot change these headers of its browser."""
     origin = request.headers.get("Origin")
     ours = (request.host, urlsplit(settings.public_url or "").netloc or request.host)
     if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin" or (
         origin is not None and origin.partition("://")[2] not in ours
     ):
-        raise Rejection("cross_site_form", "This form came from another site. Use the one on /.")
+        raise Rejection(
+            "cross_site_form", "This form came from another site. Use the inspector's own form."
+        )
 
 
 def _check_admin_token(admin_token: str) -> None:
@@ -60,7 +66,7 @@ def _check_admin_token(admin_token: str) -> None:
 
 
 def _check_host() -> None:
-    """A page whose own name resolves to 127.0.0.1 still sends that name as Host."""
+    """Stop DNS rebinding: a site whose name resolves to 127.0.0.1 still sends that name as Host."""
     host = request.headers.get("Host", "")
     if not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
         raise Rejection(

@@ -1,21 +1,30 @@
-"""What every page shares: templates, static files, and errors that a person can read."""
+"""What every page shares: templates, static files, forms, and errors that a person can read."""
+
+from collections.abc import Collection, Mapping
 
 from flask import Blueprint, Response, render_template, request
 
 from receivers import __version__
-from receivers.protocol.contract import DIAGNOSES, Rejection
-from receivers.protocol.settings import Settings
+from receivers.protocol.contract import Rejection
+from receivers.protocol.settings import MAX_CONTROL_BODY, Settings
 from receivers.support.text import counted
-from receivers.web import diagram, display
+from receivers.web import diagram, display, guard, intake
 from receivers.web.replies import problem_reply
+
+PAGE_SIZE = 25
+
+_FILTERS = (
+    *(display.text, display.exact, display.message, display.body, display.why_open),
+    *(display.age, display.clock, counted),
+)
 
 
 def blueprint(settings: Settings) -> Blueprint:
     pages = Blueprint("pages", __name__, template_folder="templates", static_folder="static")
-    for function in (display.text, display.body, display.age, display.clock, counted):
+    for function in _FILTERS:
         pages.add_app_template_filter(function)
     pages.add_app_template_global(diagram.lay_out)
-    pages.context_processor(lambda: {"diagnoses": DIAGNOSES, "version": __version__})
+    pages.context_processor(lambda: {"version": __version__})
 
     @pages.errorhandler(Rejection)
     def refuse(rejection: Rejection) -> Response:
@@ -26,3 +35,21 @@ def blueprint(settings: Settings) -> Blueprint:
         return reply
 
     return pages
+
+
+def filled_in(
+    form: Mapping[str, str], shape: type[intake.Shape], names: Collection[str] = ()
+) -> intake.Shape:
+    """Read the fields in `names`, or else all of the shape's, from a query or a form.
+
+    Empty fields are skipped, because a browser sends one for each box that was left alone. Unknown
+    ones are skipped too, because a shared link often gains some, such as utm_source.
+    """
+    fields = {name: form.get(name, "").strip() for name in names or shape.__struct_fields__}
+    return intake.convert({k: v for k, v in fields.items() if v}, shape, strict=False)
+
+
+def posted_form(shape: type[intake.Shape], settings: Settings) -> intake.Shape:
+    guard.check_same_origin(settings)
+    request.max_content_length = MAX_CONTROL_BODY
+    return filled_in(request.form, shape)

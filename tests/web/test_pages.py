@@ -1,5 +1,6 @@
 import html
 import re
+from urllib.parse import urlencode
 
 import pytest
 
@@ -60,7 +61,7 @@ def test_the_list_is_filtered_and_paged_and_open_runs_stand_out(own_server):
         client.create_run("mb")
     client.create_run("mai")
     first = page(f"{own_server.url}/?profile=mb&status=&task_id=&open=true")
-    assert "27 runs left open" in first and first.count('<tr class="open">') == 25
+    assert "27 runs left open" in first and first.count('<tr class="open"') == 25
     second = page(
         own_server.url + html.unescape(re.search(r'id="older"[^>]* href="([^"]+)', first)[1])
     )
@@ -78,12 +79,11 @@ def test_the_list_is_filtered_and_paged_and_open_runs_stand_out(own_server):
     ],
 )
 def test_the_form_cannot_be_posted_from_another_site(server, headers):
-    problem(
-        request("POST", f"{server.url}/", b"profile=mb", FORM | headers), 403, "cross_site_form"
-    )
+    for path, form in [("/", b"profile=mb"), ("/runs/r", b"action=delete")]:
+        problem(request("POST", server.url + path, form, FORM | headers), 403, "cross_site_form")
 
 
-@pytest.mark.parametrize("path", ["/", "/spec", "/runs/r", "/openapi.json", "/static/style.css"])
+@pytest.mark.parametrize("path", ["/", "/runs/r", "/unmatched", "/openapi.json"])
 def test_pages_have_a_strict_policy_and_the_control_apis_guards(own_server, database, path):
     Client(own_server.url).create_run("mb", id="r")
     policy = request("GET", own_server.url + path).headers["Content-Security-Policy"]
@@ -97,8 +97,73 @@ def test_pages_have_a_strict_policy_and_the_control_apis_guards(own_server, data
         problem(request("GET", guarded.url + path), 401, "admin_token_required")
 
 
+@pytest.mark.parametrize("path", ["/spec", "/static/style.css"])
+def test_the_spec_and_the_style_need_no_admin_token(database, path):
+    with Server(database=database, admin_token="admin-secret") as guarded:
+        reply = request("GET", guarded.url + path)
+    assert reply.status == 200 and "default-src 'none'" in reply.headers["Content-Security-Policy"]
+
+
 @pytest.mark.parametrize(("path", "status"), [("/runs/<b>%00", 404), ("/?status=<b>", 422)])
 def test_a_browser_gets_its_errors_as_a_page(server, path, status):
     reply = request("GET", server.url + path, headers={"Accept": "text/html"})
     assert (reply.status, reply.headers["Content-Type"]) == (status, "text/html; charset=utf-8")
     assert b"&lt;b&gt;" in reply.data and b"<b>" not in reply.data
+
+
+def test_search_finds_part_of_either_id_in_any_case_and_has_no_wildcards(own_server):
+    client = Client(own_server.url)
+    tasks = {"Alpha": "100%", "a_c": "Été-任务", "abc": "1000", "slash": "x\\y/(z", "greek": "ΟΔΟΣ"}
+    for id, task_id in tasks.items():
+        client.create_run("mb", id=id, task_id=task_id)
+    client.create_run("mb", id="unbound", task_id=None)
+    for q, ids in {
+        "LPH": ["Alpha"], "0%": ["Alpha"], "%": ["Alpha"], "_": ["a_c"], "100": ["abc", "Alpha"],
+        "éTÉ-任": ["a_c"], "é.é": [], "é(": [], "\\Y/(": ["slash"], "οδος": ["greek"], "BOUND": ["unbound"],
+    }.items():  # fmt: skip
+        query = urlencode({"q": q})
+        assert re.findall(r'id="run-([^"]+)', page(f"{own_server.url}/?{query}")) == ids, q
+        found = request("GET", f"{own_server.url}/_control/runs?{query}").json()["runs"]
+        assert [run["id"] for run in found] == ids
+
+
+@pytest.mark.parametrize("path", ["/", "/runs/{id}", "/unmatched", "/spec"])
+def test_pages_ignore_unknown_parameters(server, new_run, path):
+    query = "?utm_source=chat&limit=x&endpoint=x&_anchor=x&run_id=x"
+    assert "utm_source" not in page(server.url + path.format(id=new_run().id) + query)
+
+
+def test_a_long_timeline_links_to_its_ends_and_its_refusals_and_explains_those_left_out(
+    new_run, server
+):
+    run = new_run("mai")
+    for _ in range(30):
+        post(run, "delivery_update")
+    for _ in range(103):
+        post(run, headers={"Authorization": None})
+    post(run, "delivery_update")
+
+    def follow(text, link):
+        url = re.search(f'id="{link}"[^>]* href="([^"#]+)', text)[1]
+        text = page(server.url + html.unescape(url))
+        seqs = re.findall(r'id="event-(\d+)"', text)
+        return text, (int(seqs[0]), int(seqs[-1]))
+
+    text = page(f"{server.url}/runs/{run.id}")
+    assert "103 attempts" in text and "leaves out 3 refusals" in text
+    assert "Updates accepted, other attempts refused" in text and "all_rejected" in text
+    for link, shown in [
+        ("first", (1, 25)), ("later", (26, 50)), ("latest", (107, 131)),
+        ("refusals-only", (106, 130)), ("earlier", (81, 105)), ("first", (31, 55)),
+    ]:  # fmt: skip
+        text, seqs = follow(text, link)
+        assert seqs == shown, link
+    assert 'id="earlier"' not in text
+
+
+def test_a_prefix_that_is_also_a_profiles_name_leaves_callbacks_alone(database):
+    with Server(database=database, public_url="https://receivers.example/mai") as server:
+        run = Client(server.url).create_run("mai")
+        for prefix in ("", "/mai"):
+            url = f"{server.url}{prefix}/mai/runs/{run.id}/delivery_update"
+            assert post(run, "delivery_update", url=url).status == 200

@@ -1,61 +1,144 @@
-// The server renders everything. This only fetches a page again and swaps in what changed.
+// The server renders every page. This script fetches a page again and swaps in what changed.
 const POLL_MS = 1000;
+const TIMEOUT_MS = 5000;
 const main = document.querySelector("main");
-const stale = document.querySelector("#stale");
+const byId = (id) => document.getElementById(id);
 
-// Unchanged nodes are left alone, so that focus, selection and scroll positions survive.
+// Nodes are matched by id and left alone if unchanged, so focus, selection and scrolling survive.
 function patch(old, fresh) {
   if (old.isEqualNode(fresh)) return;
-  if (!old.children || !old.cloneNode().isEqualNode(fresh.cloneNode())) return old.replaceWith(fresh);
-  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
-  freshes.forEach((child, at) => (olds[at] ? patch(olds[at], child) : old.append(child)));
-  olds.slice(freshes.length).forEach((child) => child.remove());
+  if (!old.children || old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+  const children = [...fresh.childNodes];
+  const ids = new Set(children.map((child) => child.id));
+  for (const child of [...old.children]) if (child.id && !ids.has(child.id)) child.remove();
+  let next = old.firstChild;
+  for (const child of children) {
+    const twin = child.id ? [...old.children].find(({ id }) => id === child.id) : !next?.id && next;
+    if (!twin) old.insertBefore(child, next);
+    else {
+      while (next && next !== twin) next = drop(next);
+      next = twin.nextSibling;
+      patch(twin, child);
+    }
+  }
+  while (next) next = drop(next);
 }
 
-async function refresh(url) {
-  let trouble = "";
-  try {
-    const etag = main.dataset.etag;
-    // location.origin, unlike the page's own URL, never holds a password, which fetch refuses.
-    const reply = await fetch(new URL(url, location.origin), {
-      headers: etag ? { "If-None-Match": `"${etag}"` } : {},
-    });
-    if (reply.ok) show(new DOMParser().parseFromString(await reply.text(), "text/html"));
-    else if (reply.status !== 304) trouble = (await reply.json()).detail;
-  } catch {
-    trouble = "The receivers do not answer.";
-  }
-  const words = trouble && `This page is out of date. ${trouble}`;
-  if (stale.textContent !== words) stale.textContent = words;
-  stale.hidden = !trouble;
+function drop(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
 }
 
 function show(page) {
-  const focused = document.activeElement.id;
-  for (const region of document.querySelectorAll("[data-live]")) {
-    patch(region, page.getElementById(region.id));
+  for (const region of main.querySelectorAll("[data-live]")) {
+    patch(region, page.querySelector(`#${region.id}`).cloneNode(true));
   }
-  if (main.dataset.etag) main.dataset.etag = page.querySelector("main").dataset.etag;
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+// Resolves to the page, or to nothing if it has not changed or could not be fetched.
+async function load(url) {
+  let page, trouble;
+  try {
+    // location.origin, unlike the page's own URL, never holds a password, which fetch refuses.
+    const reply = await fetch(new URL(url, location.origin), {
+      headers: main.dataset.etag ? { "If-None-Match": `"${main.dataset.etag}"` } : {},
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    });
+    if (reply.ok) page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    else if (reply.status !== 304) trouble = (await reply.json()).detail.replaceAll("`", "");
+  } catch {
+    trouble = "The receivers do not answer.";
+  }
+  const words = trouble ? `This page is out of date. ${trouble}` : "";
+  if (byId("stale").textContent !== words) byId("stale").textContent = words;
+  return page;
+}
+
+// Live pages. An update waits while it would disturb what the reader is using.
+const ROW = "[data-live] :is(tr, li)[id]";
+const livePart = (node) => (node.closest ? node : node.parentElement).closest("[data-live] [id], [data-live]");
+let pointed;
+addEventListener("pointerover", ({ pointerType, target }) => {
+  pointed = pointerType === "mouse" ? target.closest(ROW) : null;
+});
+document.documentElement.addEventListener("pointerleave", () => (pointed = null));
+
+function showUnlessInUse(page) {
+  const twin = (element) => page.getElementById(element.id);
+  const { isCollapsed, anchorNode, focusNode } = getSelection();
+  const selected = isCollapsed ? [] : [anchorNode, focusNode].map(livePart);
+  if (selected.some((part) => part && !part.isEqualNode(twin(part)))) return false;
+  const focused = document.activeElement.closest(ROW);
+  if ([pointed, focused].some((row) => row && !twin(row))) return false;
+
+  // Only the layout can tell whether the row would move. It is put back before the next paint.
+  const top = () => pointed?.getBoundingClientRect().top;
+  const [before, topBefore] = [main.cloneNode(true), top()];
+  show(page);
+  if (top() === topBefore) return true;
+  show(before);
+  return false;
+}
+
+let waiting;
+function update(force) {
+  if (force) show(waiting);
+  if (force || showUnlessInUse(waiting)) waiting = null;
+  byId("paused").hidden = !waiting;
 }
 
 async function poll() {
-  if (!document.hidden) await refresh(main.dataset.poll);
+  const page = document.hidden ? null : await load(main.dataset.poll);
+  if (page) {
+    waiting = page;
+    main.dataset.etag = page.querySelector("main").dataset.etag ?? "";
+  }
+  if (waiting) update(false);
   setTimeout(poll, POLL_MS);
 }
 
 if (main.dataset.poll) setTimeout(poll, POLL_MS);
+byId("resume").addEventListener("click", () => update(true));
 
-// A reload should show the new run, and not create another.
-if ("created" in main.dataset) history.replaceState(null, "", main.dataset.poll);
+// After a form, a reload should show the run and not post the form again.
+if ("posted" in main.dataset) history.replaceState(null, "", main.dataset.poll);
 
-// The playground. Moves are queued, since each builds on the form that the last one left.
-let moves = Promise.resolve();
+// A double click posts a form once. Back can restore this page, and its forms must work again.
+let posting = false;
+addEventListener("pageshow", () => (posting = false));
+addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (posting) event.preventDefault();
+  posting = true;
+  setTimeout(() => (posting = false), TIMEOUT_MS);
+});
+
+// Copy buttons. A page served over plain HTTP has no navigator.clipboard, except on localhost.
+addEventListener("click", async ({ target }) => {
+  if (!target.dataset.copy) return;
+  const source = byId(target.dataset.copy);
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+  } catch {
+    getSelection().selectAllChildren(source);
+    if (!document.execCommand("copy")) return;
+  }
+  byId("copied").textContent = "Copied.";
+  setTimeout(() => (byId("copied").textContent = ""), 2000);
+});
+
+// The playground. Steps are queued, because each one builds on the form that the last one left.
+let steps = Promise.resolve();
 function play(query) {
-  moves = moves.then(() => {
+  steps = steps.then(async () => {
     const url = `${location.pathname}?${query()}`;
+    const page = await load(url);
+    if (!page) return;
+    show(page);
     history.replaceState(null, "", `${url}#playground`);
-    return refresh(url);
   });
 }
 
