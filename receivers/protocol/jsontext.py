@@ -1,8 +1,9 @@
 """JSON in and out, by the standard library, which alone takes half an emoji."""
 
 import json
-import math
 from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any, NoReturn
 
 import msgspec
@@ -11,7 +12,7 @@ from receivers.protocol.contract import MAX_NESTING, Rejection
 
 
 class HugeNumber:
-    """A number that a float or an int cannot carry. It is written back as a string of digits."""
+    """A number that no float or int holds exactly. It is written back as a string of digits."""
 
     def __init__(self, digits: str) -> None:
         self.digits = digits
@@ -26,7 +27,10 @@ def _int(digits: str) -> int | HugeNumber:
 
 def _float(digits: str) -> float | HugeNumber:
     number = float(digits)
-    return number if math.isfinite(number) else HugeNumber(digits)
+    with suppress(InvalidOperation):  # an exponent that is too large even for a Decimal
+        if repr(number) == digits or Decimal(repr(number)) == Decimal(digits):
+            return number
+    return HugeNumber(digits)
 
 
 def _constant(name: str) -> NoReturn:
@@ -63,9 +67,11 @@ def parse(body: bytes) -> Any:
     raise Rejection("malformed_json", f"The body {problem}. Send one whole JSON object, in UTF-8.")
 
 
-def dumps(value: object, indent: int | None = None) -> str:
-    """ASCII-only JSON of plain values and msgspec structs."""
-    return json.dumps(msgspec.to_builtins(value, enc_hook=_plain), indent=indent)
+def dumps(value: object, indent: int | None = None, *, ensure_ascii: bool = True) -> str:
+    """The JSON of plain values and msgspec structs."""
+    return json.dumps(
+        msgspec.to_builtins(value, enc_hook=_plain), indent=indent, ensure_ascii=ensure_ascii
+    )
 
 
 def _plain(value: object) -> object:

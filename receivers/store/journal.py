@@ -95,5 +95,5 @@ def _outcome(run: RunRecord) -> dict[str, Any]:
 
 
 def _brief(value: object) -> object:
-    text = value if isinstance(value, str) else jsontext.dumps(value)
+    text = value if isinstance(value, str) else jsontext.dumps(value, ensure_ascii=False)
     return value if len(text) <= BRIEF_CHARACTERS else cut(text, BRIEF_CHARACTERS)

@@ -1,4 +1,5 @@
 import html
+import json
 import re
 from urllib.parse import urlencode
 
@@ -6,6 +7,7 @@ import pytest
 
 from receivers.client import Client
 from receivers.server import Server
+from receivers.testing import PlatformTerminalFactory
 from tests.helpers import post, problem, request
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -167,3 +169,14 @@ def test_a_prefix_that_is_also_a_profiles_name_leaves_callbacks_alone(database):
         for prefix in ("", "/mai"):
             url = f"{server.url}{prefix}/mai/runs/{run.id}/delivery_update"
             assert post(run, "delivery_update", url=url).status == 200
+
+
+@pytest.mark.parametrize(
+    "digits", ["0.12345678901234567890123", "1e-400", "1e99999999999999999999"]
+)
+def test_diagnostics_keep_their_digits_and_their_characters(new_run, server, digits):
+    run = new_run()
+    body = PlatformTerminalFactory(run=run, runner_status="N", terminal_actor={"原因": "满" * 2000})
+    post(run, body=json.dumps(body).replace('"N"', digits).encode())
+    facts = html.unescape(page(f"{server.url}/runs/{run.id}").partition('id="timeline"')[0])
+    assert f">{digits}<" in facts and '{"原因": "满满' in facts
