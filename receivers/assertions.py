@@ -1,5 +1,6 @@
 """What the pytest fixtures hand out: a receiver, and runs that can be asserted on."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -7,9 +8,11 @@ from msgspec import UNSET, UnsetType
 
 from receivers.client import Client, CreatedRun, Event, Fault, Run
 from receivers.protocol import timeline
-from receivers.protocol.contract import DIAGNOSES, Status
+from receivers.protocol.contract import DIAGNOSES, PLATFORM_TERMINAL, Status
 
 __all__ = ["Receiver", "WatchedRun"]
+
+_POLL_SECONDS = 0.05
 
 
 class WatchedRun:
@@ -56,19 +59,44 @@ class WatchedRun:
             self._fail(run, f"was closed by {run.closed_by}")
         return run
 
+    def assert_no_notice(self, *, timeout: float = 1) -> Run:
+        """Fail if a notice was sent, or is sent within `timeout` seconds.
+
+        Any attempt counts: one that came after the run had closed, and one that was refused.
+        """
+        __tracebackhide__ = True
+        deadline = time.monotonic() + timeout
+        while True:
+            left = deadline - time.monotonic()
+            if any(event.callback == PLATFORM_TERMINAL for event in self.events()):
+                self._fail(self.get(), f"was sent {PLATFORM_TERMINAL}, but no notice was expected")
+            if left <= 0:
+                break
+            time.sleep(min(left, _POLL_SECONDS))
+        # A request to a misspelt URL may have been a notice, so it must not pass as silence.
+        if any(self.id in each.path.split("/") for each in self._client.unmatched()):
+            self._fail(self.get(), "was sent a request at a wrong URL, which may be a notice")
+        return self.get()
+
     def _fail(self, run: Run, complaint: str) -> NoReturn:
         __tracebackhide__ = True
+        events = self.events()
         lines = [
             f"The {run.profile} run {run.id} {complaint}.",
             f"Diagnosis: {run.diagnosis}. {DIAGNOSES[run.diagnosis]}",
             "Timeline:",
-            *(f"  {line}" for line in timeline.lines(self.events())),
+            *(f"  {line}" for line in timeline.lines(events)),
         ]
         lines += [
             f"Went astray: {each.method} {each.path} got {each.http_status} {each.code}"
             for each in self._client.unmatched()[:5]
             if each.received_at >= run.created_at
         ]
+        if any(event.code == "task_id_mismatch" for event in events):
+            lines.append(
+                "If your code makes up its own task id, tell the run first: run.bind(task_id), "
+                f"or PATCH /_control/runs/{run.id}."
+            )
         raise AssertionError("\n".join(lines))
 
 

@@ -1,6 +1,9 @@
+import threading
+
 import pytest
 
-from tests.helpers import free_port
+from receivers.assertions import Receiver
+from tests.helpers import free_port, post
 
 SENDER = """
 import json, urllib.request
@@ -86,3 +89,39 @@ def test_light():
 """
     )
     pytester.runpytest_subprocess("-p", "no:schemathesis").assert_outcomes(passed=1)
+
+
+@pytest.fixture
+def watched(client):
+    return Receiver(client, "mb").create_run()
+
+
+def test_a_business_callback_is_not_a_notice(watched):
+    post(watched, "result")
+    assert watched.assert_no_notice(timeout=0).status == "done"
+
+
+@pytest.mark.parametrize("fields", [{}, {"state": "done"}, {"headers": {"Authorization": None}}])
+def test_a_late_or_refused_notice_is_still_a_notice(watched, fields):
+    post(watched, "result")
+    post(watched, **fields)
+    with pytest.raises(AssertionError, match="no notice was expected"):
+        watched.assert_no_notice(timeout=0)
+
+
+def test_assert_no_notice_keeps_watching(watched):
+    threading.Timer(0.2, post, [watched]).start()
+    with pytest.raises(AssertionError, match="no notice was expected"):
+        watched.assert_no_notice(timeout=60)
+
+
+def test_a_notice_at_a_misspelt_url_is_not_silence(watched):
+    post(watched, url=watched.callbacks["platform_terminal"].replace("m_t", "m-t"))
+    with pytest.raises(AssertionError, match=r"(?s)wrong URL.*platform-terminal"):
+        watched.assert_no_notice(timeout=0)
+
+
+def test_a_task_id_mismatch_mentions_binding(watched):
+    post(watched, task_id="minted-by-the-sender")
+    with pytest.raises(AssertionError, match=r"run\.bind\(task_id\), or PATCH"):
+        watched.assert_closed(timeout=0)

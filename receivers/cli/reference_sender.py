@@ -1,23 +1,30 @@
 """receivers reference-sender"""
 
 import sys
+from functools import partial
 
 import click
 
 from receivers.cli import options
 from receivers.sender import adapter
+from receivers.support.processes import catch_ending_signals
 
 
 @click.command()
 @click.option("--legacy", is_flag=True, help="Behave as Tobatsu does today, 63e5 bug included.")
 def reference_sender(legacy: bool) -> None:
-    """The reference sender's adapter, for check-sender.
+    """Play one story with the reference sender.
 
-    It reads one story on standard input: receivers check-sender -- receivers reference-sender
+    This is an adapter, so it reads the story on standard input. Run it as:
+
+    \b
+      receivers check-sender -- receivers reference-sender
     """
-    if sys.stdin.isatty():
+    if sys.stdin is None or sys.stdin.isatty():
         raise click.UsageError("Run it as: receivers check-sender -- receivers reference-sender")
-    with options.reporting(adapter.BadScript, exit_code=2):
+    # Exiting in an orderly way removes the outbox, which may hold a token.
+    catch_ending_signals(lambda number, _: sys.exit(128 + number))
+    with options.reporting(adapter.BadScript, OSError, exit_code=2):
         script = adapter.read(sys.stdin.buffer.read())
-    for failure in adapter.play(script, as_legacy=legacy):
-        click.echo(f"Not delivered: {failure}", err=True)
+        finish = adapter.as_legacy if legacy else adapter.through_outbox
+        adapter.play(script, finish, partial(click.echo, err=True))

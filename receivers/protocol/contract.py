@@ -26,6 +26,7 @@ REASON_KIND = "terminal_without_agent_completion"  # the closed set's one known 
 
 MAX_BODY = 16 * 1024 * 1024
 MAX_NESTING = 200
+REPLY_TIMEOUT = 15  # The most seconds that a sender should wait for a reply.
 
 DIAGNOSES: dict[Diagnosis, str] = {
     "closed": "The run is closed.",
@@ -72,7 +73,8 @@ SENDER_RULES = {
             "diagnostics": "Fill terminal_actor, terminal_event_type, terminal_summary and "
             "runner_status with what happened.",
             "user-agent": "Send a non-empty User-Agent.",
-            "retry": "Try again after a 5xx or a lost connection.",
+            "retry": "Try again after any 5xx, or when no reply came: the connection was refused, "
+            "lost or timed out.",
         },
     ),
     **RED_LINES,
@@ -81,7 +83,13 @@ SENDER_RULES = {
         {
             "retry-manners": "Bound the retries, with backoff and jitter; send the same body each "
             "time; honour Retry-After; also retry 408 and 429; stop on other 4xx; follow no "
-            "redirect."
+            "redirect.",
+            "timeout": f"Stop waiting for a reply after at most {REPLY_TIMEOUT} s.",
+            "survive-restart": "Deliver a notice that is due even if the sender crashes, before "
+            "the first attempt or between two.",
+            "payload": "Send type, callback_kind and caller_run_id, and a run_id that is neither "
+            "the job's id nor the task's.",
+            "no-secrets": "Put no token in a body.",
         },
     ),
 }

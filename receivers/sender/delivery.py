@@ -1,59 +1,93 @@
-"""Post one callback, keeping the rules user-agent, retry and retry-manners."""
+"""Post one callback, keeping the rules user-agent, timeout, retry and retry-manners."""
 
 import json
+import random
+import time
 from collections.abc import Mapping
-from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
 
 import urllib3
 
 from receivers.support import transport
+from receivers.support.text import quote
+from receivers.support.tokens import redact
 
-RETRIES = 3
-BACKOFF_SECONDS = 1.0  # the waits are 0, 2 and 4 times this, plus jitter
-TIMEOUT_SECONDS = 10
-MAX_RETRY_AFTER = 30
+MAX_RETRY_AFTER = 30  # A receiver cannot make us wait longer than this.
+
+
+class Policy(NamedTuple):
+    attempts: int = 4
+    backoff: float = 1.0  # The first wait, in seconds. Each later one is twice as long.
+    timeout: float = 10
+
+
+DEFAULT_POLICY = Policy()
 
 
 class Undelivered(Exception):
-    """The receiver did not accept the callback, and the retries are over."""
+    """The receiver did not accept the callback."""
+
+    def __init__(self, why: str, *, may_pass: bool = False, retry_after: float = 0) -> None:
+        super().__init__(why)
+        self.may_pass = may_pass
+        self.retry_after = retry_after
 
 
-class _Retry(urllib3.Retry):
-    RETRY_AFTER_STATUS_CODES = frozenset()  # the header alone never earns a retry
+def encode(body: Mapping[str, object]) -> bytes:
+    return json.dumps(body).encode()  # ASCII escapes can carry even an unpaired surrogate.
 
-    def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
-        with suppress(urllib3.exceptions.InvalidHeader):  # a garbled one must not end the retries
-            return super().get_retry_after(response)
+
+def attempt(url: str, token: str, data: bytes, timeout: float) -> bytes:
+    """Post once, and return the body of the reply that accepted it. Raises `Undelivered`."""
+    try:
+        with urllib3.PoolManager() as http:
+            reply = transport.request(
+                http, "POST", url, transport.headers(token), data, timeout=timeout
+            )
+    except transport.NoReply as error:
+        may_pass = not isinstance(error, transport.Unsendable)
+        raise Undelivered(f"no reply: {error}", may_pass=may_pass) from None
+    if 200 <= reply.status < 300:
+        return reply.data
+    code, detail = transport.refusal(reply)
+    if location := reply.get_redirect_location():
+        # Following a redirect could hand the token to someone else.
+        detail = f"The redirect to {quote(location)} was not followed."
+    raise Undelivered(
+        redact(f"{reply.status} {code or reply.reason}: {detail}", token),
+        may_pass=reply.status >= 500 or reply.status in (408, 429),
+        retry_after=_retry_after(reply.headers.get("Retry-After", "0")),
+    )
+
+
+def next_wait(failure: Undelivered, attempts_made: int, policy: Policy) -> float | None:
+    """The seconds to wait before another attempt, or None to give up."""
+    if not failure.may_pass or attempts_made >= policy.attempts:
         return None
+    # The jitter keeps senders that failed together from coming back together.
+    backoff = policy.backoff * 2.0 ** (attempts_made - 1) * random.uniform(1, 1.25)
+    return max(backoff, failure.retry_after)
 
 
 def deliver(
-    url: str, token: str, body: Mapping[str, object], backoff: float = BACKOFF_SECONDS
+    url: str, token: str, body: Mapping[str, object], policy: Policy = DEFAULT_POLICY
 ) -> bytes:
-    """The body of the reply that accepted it."""
-    retries = _Retry(
-        total=RETRIES,
-        allowed_methods=None,  # POST too: repeating a callback is always safe
-        status_forcelist=[408, 429, *range(500, 600)],
-        backoff_factor=backoff,
-        backoff_jitter=backoff,
-        retry_after_max=MAX_RETRY_AFTER,
-        raise_on_status=False,
-    )
-    data = json.dumps(body).encode()  # ASCII escapes carry even half an emoji
+    """Attempt and retry in this process. For retries that survive a crash, see courier.py."""
+    data, attempts = encode(body), count(1)
+    while True:
+        try:
+            return attempt(url, token, data, policy.timeout)
+        except Undelivered as failure:
+            wait = next_wait(failure, next(attempts), policy)
+            if wait is None:
+                raise
+        time.sleep(wait)
+
+
+def _retry_after(header: str) -> float:
+    """Read seconds or an HTTP date. A value that cannot be read must not end the retries."""
     try:
-        reply = transport.request(
-            urllib3.PoolManager(),
-            "POST",
-            url,
-            transport.headers(token),
-            data,
-            timeout=TIMEOUT_SECONDS,
-            retries=retries,
-        )
-    except transport.NoReply as error:
-        raise Undelivered(f"no reply: {error}") from None
-    if not 200 <= reply.status < 300:
-        code, detail = transport.refusal(reply)
-        raise Undelivered(f"{reply.status} {code or reply.reason}: {detail}")
-    return reply.data
+        return urllib3.Retry(retry_after_max=MAX_RETRY_AFTER).parse_retry_after(header)
+    except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        return 0

@@ -29,6 +29,7 @@ _SHOWN_BY = {
     "user-agent": "runner-crash",
     "retry": "retry-503-twice",
     "retry-manners": "permanent-4xx",
+    "payload": "job-cancelled",
 }
 # Fresh ids are swapped for fixed ones, so that the spec reads the same each time.
 _FIXED = {
@@ -128,6 +129,7 @@ def _of_sender(
     scenarios = sender_scenarios.load(sender_scenarios.SHIPPED, callbacks)
     examples = {}
     for rule, name in _SHOWN_BY.items():
-        adapter.play(sender_check.prepare(client, name, scenarios[name], next(iter(profiles))))
+        script = sender_check.prepare(client, name, scenarios[name], next(iter(profiles)))
+        adapter.play(script, adapter.directly, log=lambda line: None)
         examples[rule] = Example(scenarios[name].title, recorder.take())
     return examples

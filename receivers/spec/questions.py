@@ -2,7 +2,14 @@
 
 from typing import NamedTuple
 
-from receivers.protocol.contract import MAX_BODY, MAX_NESTING, REASON_KIND, RED_LINES, WARNINGS
+from receivers.protocol.contract import (
+    MAX_BODY,
+    MAX_NESTING,
+    REASON_KIND,
+    RED_LINES,
+    REPLY_TIMEOUT,
+    WARNINGS,
+)
 
 
 class Question(NamedTuple):
@@ -38,6 +45,10 @@ QUESTIONS = [
     Question("Do you accept everything that passes here with a warning?", tuple(WARNINGS)),
     Question("Do you mind an HTTP library's default User-Agent?", ("user-agent",)),
     Question("Are these the retry manners that you want of a sender?", ("retry-manners",)),
+    Question(f"Should a sender stop waiting for a reply after {REPLY_TIMEOUT} s?", ("timeout",)),
+    Question("Must a notice that is due survive a crash of the sender?", ("survive-restart",)),
+    Question("Do you rely on type, callback_kind, caller_run_id and run_id?", ("payload",)),
+    Question("Do you store or log bodies, so that a token in one would leak?", ("no-secrets",)),
     Question(
         "When a job ends with no transition, is its task failed (cancelled, if the job was), "
         "with the actor platform and the job's event type?",

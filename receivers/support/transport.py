@@ -14,6 +14,10 @@ class NoReply(Exception):
     """The message names the cause, and never a token."""
 
 
+class Unsendable(NoReply):
+    """The request itself is wrong, so it was not sent and trying again cannot help."""
+
+
 def headers(token: str | None) -> dict[str, str]:
     fields = {"User-Agent": USER_AGENT, "Content-Type": "application/json"}
     return fields | {"Authorization": f"Bearer {token}"} if token else fields
@@ -27,16 +31,15 @@ def request(
     body: bytes | None,
     *,
     timeout: float,
-    retries: urllib3.Retry | bool = False,
 ) -> urllib3.BaseHTTPResponse:
-    """Send, following no redirect."""
+    """Send the request once, and follow no redirect."""
     if not url.startswith(("http://", "https://")):
-        raise NoReply("the URL must start with http:// or https://")
+        raise Unsendable("the URL must start with http:// or https://")
     if not all(value.isascii() and value.isprintable() for value in fields.values()):
-        raise NoReply("the token may hold only visible ASCII characters")
+        raise Unsendable("the token may hold only visible ASCII characters")
     try:
         return http.request(
-            method, url, body, headers=fields, timeout=timeout, retries=retries, redirect=False
+            method, url, body, headers=fields, timeout=timeout, retries=False, redirect=False
         )
     except urllib3.exceptions.HTTPError as error:
         cause: BaseException = error

@@ -10,10 +10,6 @@ from receivers.conformance.sender.scenario import SenderScenario
 from receivers.protocol import jsontext, timeline
 from receivers.protocol.contract import PLATFORM_TERMINAL
 from receivers.protocol.story import SKIP_EXIT_CODE, Caller, Script, TaskIds
-from receivers.support import tokens
-from receivers.support.text import cut, printable_lines
-
-OUTPUT_LINES = 15
 
 
 def prepare(client: Client, name: str, scenario: SenderScenario, profile: str) -> Script:
@@ -50,7 +46,8 @@ def play(
     """Nothing else may be using the client's receivers meanwhile."""
     script = prepare(client, name, scenario, profile)
     run_id = script.caller.caller_run_id
-    code, output = adapter.run(jsontext.dumps(script).encode())
+    with adapter.start(jsontext.dumps(script).encode()) as started:
+        code = adapter.wait(started)
 
     run, events = client.get_run(run_id), client.events(run_id)
     notices = [event for event in events if event.callback == PLATFORM_TERMINAL]
@@ -68,7 +65,8 @@ def play(
         astray=[each for each in client.unmatched() if each.received_at >= run.created_at],
         cut_off=code is None,
     )
-    result = Result(timeline=timeline.lines(events), output=_last_lines(output, script))
+    output = started.stdout.last_lines(script.service_token)
+    result = Result(timeline=timeline.lines(events), output=output)
     # Patience with a receiver that never recovers is not a hang.
     patient = scenario.expect.notice == "abandoned" and len(notices) > 1
     if code is None and not patient:
@@ -87,8 +85,3 @@ def play(
     else:
         result.findings = judging.judge(scenario, seen)
     return result
-
-
-def _last_lines(output: str, script: Script) -> str:
-    lines = tokens.redact(output, script.service_token).rstrip().splitlines()[-OUTPUT_LINES:]
-    return printable_lines("\n".join(cut(line, 400) for line in lines))
