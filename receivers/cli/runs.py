@@ -200,11 +200,15 @@ def _echo_fields(fields: dict[str, object]) -> None:
 
 def _echo_table(found: list[Run]) -> None:
     headings = ("Profile", "Status", "Closed by / why open", "Refusals", "Created (UTC)")
-    table = Table(Column("Run", no_wrap=True), *headings, box=None, pad_edge=False)
+    table = Table(Column("Run", no_wrap=True), *headings, "Task id", box=None, pad_edge=False)
     for run in found:
         cells = (
             *(run.id, run.profile, run.status, run.closed_by or run.diagnosis),
-            *(str(run.refusals), f"{run.created_at:%Y-%m-%d %H:%M:%S}"),
+            *(
+                str(run.refusals),
+                f"{run.created_at:%Y-%m-%d %H:%M:%S}",
+                run.task_id or "(not bound)",
+            ),
         )
         style = None if run.closed_by else "yellow"
         table.add_row(*(Text(printable(cell)) for cell in cells), style=style)

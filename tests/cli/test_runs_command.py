@@ -23,6 +23,7 @@ def test_a_run_is_created_bound_listed_and_deleted(runs):
     assert json.loads(runs("bind", run["id"], "task_cli", "--json").stdout)["task_id"] == "task_cli"
     [row] = runs("list", "--task-id", "task_cli", "--open").stdout.splitlines()[1:]
     assert row.split()[:4] == [run["id"], "mb", "running", "nothing_arrived"]
+    assert row.split()[-1] == "task_cli"
     assert runs("delete", run["id"]).returncode == 0
     assert json.loads(runs("list", "--task-id", "task_cli", "--json").stdout) == {"runs": []}
 

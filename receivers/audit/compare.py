@@ -1,0 +1,150 @@
+"""The audit: load both exports, join them, and count what was and was not checked."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from receivers.audit import renames, tables
+from receivers.audit.engine import Engine, started
+from receivers.audit.exports import RUNS, TASKS, UNFINISHED_STATES, AuditError
+from receivers.audit.findings import KINDS, NOTICE_FOR_DONE_TASK, Kind, Mismatch
+from receivers.audit.renames import Names
+from receivers.audit.standin import StandIn
+from receivers.audit.tables import Loaded
+from receivers.support import tokens
+from receivers.support.text import counted, printable, quote
+
+# A little in the future is a clock that runs ahead. Much more is a wrong time, such as 9999-12-31,
+# which must not hide a finding for ever.
+_IS_RECENT = f"coalesce(abs($now - ended_at) < $grace AND state NOT IN {UNFINISHED_STATES}, false)"
+
+
+@dataclass
+class Audit:
+    """The result. Its findings stay in the database, since there may be millions."""
+
+    engine: Engine
+    tasks: Loaded
+    runs: Loaded
+    counts: dict[Kind, int]  # a kind that was not checked is absent
+    matched_runs: int
+    recent_tasks: int
+    unreadable_times: int
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def closed_runs_without_task(self) -> int:
+        open_runs = sum(count for kind, count in self.counts.items() if kind.name == "unknown_task")
+        return self.runs.rows - self.matched_runs - open_runs
+
+    def findings(self, kind: Kind, limit: int | None = None) -> Iterator[Mismatch]:
+        """The findings of one kind, oldest first."""
+        rows = self.engine.stream(
+            f"""
+            SELECT id, task_id, state, status,
+                strftime(to_timestamp(floor(ended_at)), '%Y-%m-%dT%H:%M:%SZ'), age::BIGINT, summary
+            FROM {kind.name} ORDER BY ended_at, id LIMIT $limit""",
+            limit=limit,
+        )
+        for *fields, summary in rows:
+            # A summary is often a stack trace, which may quote a request and its token.
+            yield Mismatch._make([kind.name, *fields, summary and tokens.redact(summary)])
+
+
+@contextmanager
+def audited(
+    tasks_file: Path,
+    runs_from: Path | StandIn,
+    *,
+    maps: Sequence[str] = (),
+    status_names: Mapping[str, str] = {},
+    grace: float = 0,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Iterator[Audit]:
+    """Compare the two sides, or raise AuditError. `grace` is in seconds."""
+    now = time.time()
+    given = renames.parse(maps)
+    with started() as engine:
+        tables.prepare(engine)
+        progress("Reading the tasks")
+        tasks = tables.load(engine, tasks_file, printable(str(tasks_file)), Names.of(TASKS, given))
+        unreadable_times = _check_times(engine, tasks, grace)
+
+        progress("Reading the runs")
+        if isinstance(runs_from, StandIn):
+            runs_from.export(file := engine.folder / "stand-in.csv")
+            runs = tables.load(engine, file, printable(runs_from.url), Names.of(RUNS))
+        else:
+            names = Names.of(RUNS, given, status_names)
+            runs = tables.load(engine, runs_from, printable(str(runs_from)), names)
+        renames.check_used(given, {TASKS: tasks.header, RUNS: runs.header})
+
+        progress(f"Comparing {counted(tasks.rows, 'task')} with {counted(runs.rows, 'run')}")
+        matched = _count_matches(engine, tasks, runs)
+        counts = {}
+        for kind in KINDS:
+            if kind == NOTICE_FOR_DONE_TASK:
+                if not isinstance(runs_from, StandIn):
+                    continue
+                _read_journals(engine, runs_from, progress)
+            counts[kind] = _find(engine, kind, now, grace)
+        [recent] = engine.one(
+            f"SELECT count(*) FROM tasks WHERE {_IS_RECENT}", now=now, grace=grace
+        )
+        yield Audit(engine, tasks, runs, counts, matched, recent, unreadable_times)
+
+
+def _check_times(engine: Engine, tasks: Loaded, grace: float) -> int:
+    """Count the times that cannot be read. They change the verdict only under --grace."""
+    if grace and "ended_at" not in tasks.columns:
+        raise AuditError(
+            f'--grace needs the column "ended_at", which {tasks.label} does not have. '
+            f"If it has another name, add {renames.suggestion(TASKS, 'COLUMN', 'ended_at')}."
+        )
+    count, example = engine.one("SELECT count(unreadable_time), min(unreadable_time) FROM tasks")
+    if grace and count:
+        raise AuditError(
+            f"{tasks.label} has {counted(count, 'row')} whose ended_at cannot be read, such as "
+            f"{quote(example)}, and --grace needs it. Write times like 2026-05-29T10:00:00Z."
+        )
+    return int(count)
+
+
+def _count_matches(engine: Engine, tasks: Loaded, runs: Loaded) -> int:
+    [matched] = engine.one("SELECT count(*) FROM runs SEMI JOIN tasks USING (task_id)")
+    if not matched:
+        ours, theirs = engine.one("SELECT min(task_id), (SELECT min(task_id) FROM runs) FROM tasks")
+        raise AuditError(
+            f"No task id matches between {tasks.label} (such as {quote(ours)}) and {runs.label} "
+            f"(such as {quote(theirs)}). Check that both come from the same environment and "
+            "period, and that task_id is the same id in both, with the same letter case."
+        )
+    return int(matched)
+
+
+def _read_journals(engine: Engine, stand_in: StandIn, progress: Callable[[str], None]) -> None:
+    done = engine.all("SELECT id FROM runs JOIN tasks USING (task_id) WHERE state = 'done'")
+    noticed = []
+    for number, [run_id] in enumerate(done, 1):
+        progress(f"Reading journal {number:,} of {len(done):,}")
+        if stand_in.has_notice(run_id):
+            noticed.append(run_id)
+    engine.all("CREATE TABLE noticed AS SELECT unnest($ids::VARCHAR[]) AS id", ids=noticed)
+
+
+def _find(engine: Engine, kind: Kind, now: float, grace: float) -> int:
+    [count] = engine.one(
+        f"""
+        CREATE TABLE {kind.name} AS
+        SELECT id, runs.task_id, state, status, ended_at, $now - ended_at AS age, summary
+        FROM runs LEFT JOIN tasks USING (task_id)
+        WHERE {kind.condition} AND NOT {_IS_RECENT}""",
+        now=now,
+        grace=grace,
+    )
+    return int(count)

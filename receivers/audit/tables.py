@@ -1,0 +1,186 @@
+"""Load an export into its table, and refuse one that cannot be trusted."""
+
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from receivers.audit import files
+from receivers.audit.engine import Engine
+from receivers.audit.exports import EXPORTS, RUNS, TASKS, AuditError, Export
+from receivers.audit.renames import Names, suggestion
+from receivers.support.text import counted, either, quote
+
+_SHOWN = 10
+
+# Each CASE tries the usual spelling first, because trimming and rewriting are slow.
+_MACROS = r"""
+CREATE MACRO clean(text) AS CASE
+    WHEN ascii(text) BETWEEN 33 AND 126 AND ascii(text[-1]) BETWEEN 33 AND 126 THEN text
+    ELSE nullif(regexp_replace(text, '^[\s\pZ\x{FEFF}]+|[\s\pZ]+$', '', 'g'), '')
+END;
+
+-- DuckDB's cast alone would read 05/06/26 as a day in the year 5, and guess what CST means.
+CREATE MACRO iso_seconds(text) AS CASE
+    WHEN regexp_full_match(
+        text, '\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?'
+    ) THEN epoch(try_cast(text AS TIMESTAMPTZ))
+END;
+
+CREATE MACRO other_seconds(text) AS CASE
+    WHEN regexp_full_match(text, '\d{10}(\.\d+)?') THEN text::DOUBLE
+    WHEN regexp_full_match(text, '\d{13}') THEN text::DOUBLE / 1000
+    ELSE coalesce(
+        iso_seconds(regexp_replace(replace(text, ',', '.'), ' ?(UTC|GMT)$| ([+-])', '\2', 'g')),
+        epoch(try_strptime(text, ['%Y%m%dT%H%M%SZ', '%a, %d %b %Y %H:%M:%S GMT']))
+    )
+END;
+
+CREATE MACRO seconds(text) AS coalesce(iso_seconds(text), other_seconds(upper(clean(text))));
+CREATE MACRO says_no_time(text) AS coalesce(upper(clean(text)), 'NULL') IN ('NULL', '\N');
+"""
+
+# What each table keeps beside its id and its value. Only a notice needs a summary.
+_DETAILS = {
+    TASKS: """
+        seconds(raw_ended_at) AS ended_at,
+        CASE WHEN ended_at IS NOT NULL OR says_no_time(raw_ended_at) THEN NULL
+            ELSE raw_ended_at END AS unreadable_time,
+        CASE WHEN state IN ('failed', 'cancelled') THEN clean(raw_summary) END AS summary""",
+    RUNS: "clean(raw_task_id) AS task_id",
+}
+
+
+class Loaded(NamedTuple):
+    label: str
+    header: list[str]
+    columns: set[str]
+    title_rows: int
+    rows: int = 0
+    repeats: int = 0
+
+
+def prepare(engine: Engine) -> None:
+    engine.all(_MACROS)
+    for export in EXPORTS:
+        engine.all(f"CREATE TYPE {export.noun}_value AS ENUM {export.values}")
+
+
+def load(engine: Engine, path: Path, label: str, names: Names) -> Loaded:
+    """Create the table `tasks` or `runs`, with one row for each id."""
+    export = names.export
+    loaded = files.read(engine, path, label, names, partial(_create, engine, label, names))
+    _check_ids(engine, label, export)
+    _check_values(engine, label, export)
+    rows, hashes = engine.one(
+        f"SELECT count(*), count(DISTINCT hash({export.id_column})) FROM {export.name}"
+    )
+    if not rows:
+        raise AuditError(f"{label} has no {export.name}, so there is nothing to compare.")
+    # Counting hashes is quick, and equal counts prove that no id is repeated.
+    count = rows if hashes == rows else _merge_repeats(engine, label, export)
+    return loaded._replace(rows=count, repeats=rows - count)
+
+
+def _create(engine: Engine, label: str, names: Names, source: files.Source) -> Loaded:
+    export, places = names.export, _places(label, names, source.header)
+    cells = ", ".join(
+        f"{f'c{places[column]}' if column in places else 'NULL::VARCHAR'} AS raw_{column}"
+        for column in export.columns
+    )
+    id_column, value = export.id_column, export.value_column
+    engine.all(
+        f"""
+        CREATE TABLE {export.name} AS
+        SELECT
+            clean(raw_{id_column}) AS {id_column},
+            ($ours::{export.noun}_value[])[coalesce(
+                list_position($theirs, coalesce(raw_{value}, '')),
+                list_position($theirs, coalesce(lower(clean(raw_{value})), ''))
+            )] AS {value},
+            CASE WHEN {value} IS NULL THEN coalesce(clean(raw_{value}), '') END AS unknown_value,
+            {_DETAILS[export]}
+        FROM (
+            SELECT {cells} FROM ({source.query})
+            WHERE CASE WHEN ascii(c{places[id_column]}) BETWEEN 33 AND 126 THEN true ELSE filled END
+        )""",
+        theirs=list(names.values),
+        ours=list(names.values.values()),
+        **source.parameters,
+    )
+    return Loaded(label, source.header, set(places), source.title_rows)
+
+
+def _places(label: str, names: Names, header: list[str]) -> dict[str, int]:
+    export, places = names.export, names.places(header)
+    if not header:
+        raise AuditError(f"{label} has no {export.name}, so there is nothing to compare.")
+    if missing := [column for column in export.required if column not in places]:
+        flags = " ".join(suggestion(export, "COLUMN", column) for column in missing)
+        raise AuditError(
+            f"{label} has no column {either(missing)}. Its columns are "
+            f"{', '.join(quote(name, 40) for name in header[:30])}. Check that it is the export "
+            f"of {export.name}. If a column has another name, add {flags}."
+        )
+    for column, found in places.items():
+        if len(found) > 1:
+            raise AuditError(
+                f"{label} has more than one column for {column}: "
+                f"{', '.join(quote(header[place]) for place in found)}. Keep only one of them."
+            )
+    return {column: found[0] for column, found in places.items()}
+
+
+def _check_ids(engine: Engine, label: str, export: Export) -> None:
+    [count] = engine.one(f"SELECT count(*) FROM {export.name} WHERE {export.id_column} IS NULL")
+    if count:
+        raise AuditError(
+            f"{label} has {counted(count, 'row')} with no {export.id_column}. "
+            "Fill it in, or remove the row if it is a note or a total."
+        )
+
+
+def _check_values(engine: Engine, label: str, export: Export) -> None:
+    unknown = engine.all(
+        f"""
+        SELECT min(unknown_value), count(*) FROM {export.name} WHERE unknown_value IS NOT NULL
+        GROUP BY lower(unknown_value) ORDER BY 2 DESC, 1 LIMIT {_SHOWN + 1}"""
+    )
+    if not unknown:
+        return
+    column = export.value_column
+    lines = [f"{label} has a {column} that the audit does not know, and it never guesses:"]
+    for value, count in unknown[:_SHOWN]:
+        flag = suggestion(export, value, column.upper())
+        lines.append(f"  {quote(value)} in {counted(count, 'row')}: add {flag}")
+    if len(unknown) > _SHOWN:
+        lines.append(f"  There are more. Check that the {column} column is the right one.")
+    lines.append(f"Replace {column.upper()} with {either(export.values)}.")
+    raise AuditError("\n".join(lines))
+
+
+def _merge_repeats(engine: Engine, label: str, export: Export) -> int:
+    """Keep one row for each id, provided that its rows agree. Returns the number of rows left."""
+    table, id_column = export.name, export.id_column
+    for column in (column for column in export.required if column != id_column):
+        conflicts = engine.all(
+            f"""
+            SELECT {id_column}, count(*) OVER ()
+            FROM (SELECT DISTINCT {id_column}, {column} FROM {table})
+            GROUP BY 1 HAVING count(*) > 1 ORDER BY 1 LIMIT 1"""
+        )
+        for id, count in conflicts:
+            sql = f"SELECT DISTINCT {column} FROM {table} WHERE {id_column} = $id ORDER BY 1"
+            first, second = (quote(value) for [value] in engine.all(f"{sql} LIMIT 2", id=id))
+            raise AuditError(
+                f"{label} gives the {export.noun} {quote(id)} two different values for {column}: "
+                f"{first} and {second}. It has {counted(count, export.noun)} like this. "
+                f"Export one row for each {export.noun}, with its current {export.value_column}."
+            )
+    # The earliest end is kept, so that a repeated row cannot move a task into the grace period.
+    order = "ORDER BY ended_at, summary" if export == TASKS else ""
+    [count] = engine.one(
+        f"""
+        CREATE OR REPLACE TABLE {table} AS
+        FROM {table} QUALIFY row_number() OVER (PARTITION BY {id_column} {order}) = 1"""
+    )
+    return int(count)

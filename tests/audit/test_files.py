@@ -1,0 +1,101 @@
+import gzip
+import json
+
+import duckdb
+import pytest
+
+RUNS = "id,task_id,status\nr1,63e5,open\nr2,00042,failed\nr3,t3,done\n"
+FOUND = [("left_open", "r1", "63e5"), ("wrongly_failed", "r2", "00042"), ("closed_early", "r3", "t3")]  # fmt: skip
+CSV = "task_id,state,summary\n63e5,failed,boom\n00042,done,\nt3,running,\n"
+ROWS = [
+    {"task_id": "00042", "state": "done"},
+    {"task_id": "t3", "state": "running", "other": {"nested": [1]}},
+    {"state": "failed", "task_id": "63e5", "summary": "boom"},
+]
+JSON = json.dumps(ROWS, indent=2)
+LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
+BOM = "\ufeff"
+
+SAVED = {
+    "semicolons": CSV.replace(",", ";"),
+    "tabs": CSV.replace(",", "\t"),
+    "bars": CSV.replace(",", "|"),
+    "Excel": BOM + "sep=;\r\n" + CSV.replace(",", ";").replace("\n", "\r\n") + ";;\r\n;;\r\n",
+    "byte order mark": BOM + CSV.replace("task_id", '"task_id"'),
+    "CR": CSV.replace("\n", "\r"),
+    "mixed line ends": CSV.replace("\n", "\r\n", 2),
+    "quoted line breaks": CSV.replace("done,", 'done,"a, ""b""\r\n\nt9,done,"'),
+    "title": '[Export] Tasks, by state\n"two\nlines",,\n\n' + CSV,
+    "empty rows": "\n" + CSV.replace("\n", "\n\n  \n,,\n"),
+    "spaces and case": CSV.replace("task_id,state", "TASK ID, State ").replace("63e5,failed", "\t63e5\u00a0, FAILED "),
+    "other columns": "x,state,,taskId,summary\n1,failed,,63e5,boom\n2,done,,00042,\n3,running,,t3,",
+    "gzip": gzip.compress(CSV.encode()),
+    "JSON": JSON,
+    "JSON from Windows": BOM + JSON.replace("\n", "\r\n").replace("task_id", "Task ID"),
+    "JSON under a key": json.dumps({"tasks": ROWS, "next": None}),
+    "JSON Lines": LINES,
+    "JSON Lines from Windows": BOM + LINES.replace("\n", "\r\n\r\n") + "{}",
+    "gzipped JSON Lines": gzip.compress(LINES.encode()),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(audit, name):
+    result = audit(SAVED[name], RUNS)
+    assert (result.found, result.tasks, result.findings[0].summary) == (FOUND, 3, "boom")
+    assert ("Skipped" in result.text) == (name in ("title", "Excel"))
+
+
+def test_parquet_with_typed_columns_gzipped_or_not(audit, refusal, tmp_path):
+    file = tmp_path / "typed.parquet"
+    duckdb.execute(
+        """COPY (SELECT [1] AS other, 42 AS "Task ID", 'failed'::BLOB AS state,
+        TIMESTAMPTZ '2026-05-29 18:00:00+08' AS ended_at) TO ?""",
+        [str(file)],
+    )
+    for tasks in (file, gzip.compress(file.read_bytes())):
+        [finding] = audit(tasks, '{"id": 7, "task_id": 42, "status": "open"}').findings
+        assert finding[:6] == ("left_open", "7", "42", "failed", "open", "2026-05-29T10:00:00Z")
+    assert "tasks cannot be read" in refusal(file.read_bytes()[:-20])
+
+
+def test_a_file_name_is_neither_sql_nor_a_pattern(audit, tmp_path):
+    (folder := tmp_path / "state=done").mkdir()
+    (folder / "it's 1.csv").write_text("task_id,state\n63e5,done\n")
+    (file := folder / "it's [1]*.csv").write_text("A title\n" + CSV)
+    assert audit(file, RUNS).found == FOUND
+    assert file.read_text() == "A title\n" + CSV
+
+
+def test_a_broken_row_far_into_the_file_is_not_skipped(refusal):
+    rows = "".join(f"t{number},done\n" for number in range(50_000))
+    assert 'row 50002 ("t1,done,x") does not have' in refusal(f"task_id,state\n{rows}t1,done,x\n")
+
+
+BROKEN = {
+    "is empty": b" \n",
+    'row 3 ("00042,done") does not have the 3 fields': CSV.replace("done,", "done"),
+    'row 2 ("63e5,failed,bo,om") does not have the 3 fields': CSV.replace("boom", "bo,om"),
+    "quote that is not closed": CSV.replace("boom", '"boom'),
+    "UTF-16": CSV.encode("utf-16"),
+    ".xlsx": b"PK\x03\x04\x14\x00\x06\x00",
+    "is not UTF-8": CSV.replace("boom", "é").encode("latin-1"),
+    "over the limit of 2,000,000 bytes": CSV.replace("boom", "x" * 2_100_000),
+    "damaged or cut short": gzip.compress(CSV.encode())[:-9],
+    "data above its header": "t0,failed,\n" + CSV,
+    "Is it cut short?": JSON[: JSON.index("},") + 2],
+    "Malformed JSON": LINES[:-9],
+    "cannot be read": JSON + JSON,
+}
+
+
+@pytest.mark.parametrize("words", BROKEN)
+def test_a_file_that_cannot_be_read_is_named_with_the_cause(refusal, tmp_path, words):
+    message = refusal(BROKEN[words], RUNS)
+    assert words in message and message.startswith(str(tmp_path / "tasks"))
+    assert "\n" not in message and "receivers-audit-" not in message
+
+
+def test_a_missing_file_and_a_folder_are_named(refusal, tmp_path):
+    assert "nowhere.csv cannot be read: No such file" in refusal(tmp_path / "nowhere.csv")
+    assert "Is a directory" in refusal(tmp_path)
