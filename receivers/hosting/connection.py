@@ -10,7 +10,7 @@ from waitress.adjustments import Adjustments
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser, ParsingError
 from waitress.task import ErrorTask, WSGITask
-from waitress.utilities import RequestEntityTooLarge
+from waitress.utilities import Error, RequestEntityTooLarge
 
 from receivers.protocol import jsontext
 from receivers.protocol.api import PROBLEM_JSON, Problem
@@ -20,11 +20,18 @@ from receivers.protocol.settings import DROP_CONNECTION
 LINGER_SECONDS = 10
 
 
-class Parser(HTTPRequestParser):
-    """Hands an oversized request to the app at once, without the rest of its body.
+class NoRoom(Error):
+    """A request's body could not be written to its temporary file."""
 
-    The app then checks the run and the token first, and journals the 413. Waitress would answer
-    by itself, in plain text.
+    code = 503
+    reason = "Service Unavailable"
+
+
+class Parser(HTTPRequestParser):
+    """Ends a request early if its body is over the limit or cannot be kept.
+
+    An oversized request goes to the app without its body. The app checks the run and the token
+    first, and journals the 413. Waitress would answer by itself, in plain text.
     """
 
     def __init__(self, adj: Adjustments, channel: "Connection") -> None:
@@ -34,22 +41,36 @@ class Parser(HTTPRequestParser):
     def parse_header(self, header_plus: bytes) -> None:
         try:
             super().parse_header(header_plus)
-        except ValueError:  # waitress would hang up with no reply
+        except ValueError:  # Waitress would close the connection with no reply.
             raise ParsingError("its target or Content-Length cannot be read") from None
 
     def received(self, data: bytes) -> int:
-        consumed = super().received(data)
+        try:
+            consumed = super().received(data)
+        except OSError as error:
+            self.error = NoRoom(error.strerror or str(error))
+            return self._end_early(data)
         size = max(self.content_length, len(self.body_rcv or ()))
         if size > self._channel.max_body or isinstance(self.error, RequestEntityTooLarge):
             self.error = None
-            self.completed = True
             too_large = str(self._channel.max_body + 1)
             self.headers = {**self.headers, "CONTENT_LENGTH": too_large, "CONNECTION": "close"}
-            self._channel.discard_until = time.monotonic() + LINGER_SECONDS
-            consumed = len(data)
+            return self._end_early(data)
         if self.completed:
-            self.expect_continue = False  # or waitress would ask for a body and wait for it
+            self.expect_continue = False  # Otherwise waitress asks for a body and waits for it.
         return consumed
+
+    def close(self) -> None:
+        with suppress(OSError):  # Closing flushes the file, which fails again on a full disk.
+            super().close()
+
+    def _end_early(self, data: bytes) -> int:
+        self.close()
+        self.body_rcv = None
+        self.completed = True
+        self.expect_continue = False
+        self._channel.discard_until = time.monotonic() + LINGER_SECONDS
+        return len(data)
 
 
 class AppTask(WSGITask):
@@ -60,24 +81,28 @@ class AppTask(WSGITask):
 
     def _drop(self) -> None:
         connection = self.channel.socket
-        with suppress(OSError):  # the client may have gone first
+        with suppress(OSError):  # The client may have left first.
             if connection:
                 connection.shutdown(socket.SHUT_RDWR)
 
 
-class BadHttpTask(ErrorTask):
-    """Answers a request that never reaches the app with problem details too."""
+class RefusalTask(ErrorTask):
+    """Answers a request that never reaches the app, with problem details like any other."""
 
     request: Any
 
     def execute(self) -> None:
         error = self.request.error
-        cause = error.body.partition('"')[0].strip()  # a quoted header line may hold a token
-        detail = f"The request is not valid HTTP: {cause}. Mend the client."
-        rejection = Rejection("bad_request", detail, status=error.code)
+        if isinstance(error, NoRoom):
+            detail = f"The body could not be written to a temporary file: {error.body}. Try again."
+            rejection = Rejection("overloaded", detail)
+        else:
+            cause = error.body.partition('"')[0].strip()  # A quoted header may hold a token.
+            detail = f"The request is not valid HTTP: {cause}. Correct the client."
+            rejection = Rejection("bad_request", detail, status=error.code)
         body = jsontext.dumps(Problem.of(rejection, "")).encode()
         self.status = f"{error.code} {error.reason}"
-        self.response_headers = [("Content-Type", PROBLEM_JSON)]
+        self.response_headers = [("Content-Type", PROBLEM_JSON), *rejection.headers.items()]
         self.set_close_on_finish()
         self.content_length = len(body)
         self.write(body)
@@ -85,7 +110,7 @@ class BadHttpTask(ErrorTask):
 
 class Connection(HTTPChannel):
     task_class = AppTask
-    error_task_class = BadHttpTask
+    error_task_class = RefusalTask
     discard_until: float | None = None
     _lingering = False
 
@@ -98,11 +123,30 @@ class Connection(HTTPChannel):
     def in_flight(self) -> bool:
         return bool(self.requests or self.total_outbufs_len or self.request)
 
-    def writable(self) -> bool:
-        """Say so only when the loop would really send.
+    def close_if_silent_since(self, cutoff: float) -> None:
+        """Drop a client that neither sends nor reads, unless it is waiting for us.
 
-        Waitress says so while a worker is still at the reply. Its loop then spins, and starves
-        the workers of the interpreter lock.
+        Waitress closes a connection only once it can write to it, so it would keep a client
+        that has stopped reading for ever.
+        """
+        waits_for_us = self.requests and not self.total_outbufs_len
+        if self.last_activity < cutoff and not waits_for_us:
+            self.abort()
+
+    def write_soon(self, data: bytes) -> int:
+        self.last_activity = time.time()  # The client was not silent while it waited for this.
+        return super().write_soon(data)
+
+    def abort(self) -> None:
+        if self.request:  # An unfinished upload may have a temporary file.
+            self.request.close()
+        super().handle_close()
+
+    def writable(self) -> bool:
+        """True only when the loop would really send something.
+
+        Waitress also returns True while a worker is still writing the reply. Its loop then
+        spins, and keeps the interpreter lock from the workers.
         """
         if self.requests and not self.will_close:
             return self.total_outbufs_len >= self.adj.send_bytes
@@ -115,9 +159,9 @@ class Connection(HTTPChannel):
         return True
 
     def handle_close(self) -> None:
-        """After an early 413, keep reading for a while.
+        """After an early refusal, keep reading for a while.
 
-        Closing on unread bytes resets the connection, and the client never sees the reply.
+        Closing a socket with unread bytes resets it, and the client never sees the reply.
         """
         if self.discard_until and not self._lingering and self.socket:
             self._lingering = True
@@ -125,4 +169,4 @@ class Connection(HTTPChannel):
                 self.socket.shutdown(socket.SHUT_WR)
                 self.will_close = False
                 return
-        super().handle_close()
+        self.abort()
