@@ -13,6 +13,7 @@ from receivers.step import eventlog, runner
 from receivers.step import judge as rules
 from receivers.step.deliverables import Deliverable
 from receivers.step.launch import Cancellation
+from receivers.step.loglines import UnreadableLog
 from receivers.step.records import DEFAULT_FOLDER, Records, describe
 from receivers.step.report import BadRunFile, OpenRun, read_run, report
 from receivers.support.text import counted, printable
@@ -62,7 +63,7 @@ def judge(
 
     Exits 0 for success, 75 for a transient failure, 1 for a permanent one and 2 for wrong usage.
     """
-    with options.reporting(OSError, exit_code=WRONG_USAGE):
+    with options.reporting(OSError, UnreadableLog, exit_code=WRONG_USAGE):
         facts = eventlog.read(log) if log else None
     found = [Deliverable(workspace, path).inspect() for path in paths]
     evidence = rules.Evidence(exit_code, found, facts)
@@ -173,9 +174,9 @@ def _print(
         return
     lines = [f"exit code: {evidence.exit_code}"]
     if (log := evidence.log) and log.started:
-        settled = "settled" if log.settled else "not settled"
+        ending = "settled" if log.settled else "ended" if log.finished else "not settled"
         last = f"{log.stop_reason} (line {log.line})" if log.line else "none"
-        lines.append(f"log: {settled}; last stopReason: {last}")
+        lines.append(f"log: {ending}; last stopReason: {last}")
     for found in evidence.deliverables:
         facts = found.problem or f"{found.size:,} bytes, SHA-256 {found.sha256}"
         lines.append(f"{found.path}: {facts}")

@@ -33,6 +33,8 @@ class Judgement:
     verdict: StepVerdict
     code: str
     why: str
+    rate_limited: bool = False
+    retry_after: float | None = None  # the seconds that the provider asked us to wait
 
     @property
     def sentence(self) -> str:
@@ -41,17 +43,17 @@ class Judgement:
 
 
 def judge(evidence: Evidence) -> Judgement:
-    """The first of these that has something to say decides."""
+    """The first rule that applies decides."""
     provider = _provider_error(evidence.log)
     return (
         _escape(evidence)
         # The event log outranks the runner: no exit code makes a 401 worth retrying.
         or (provider if provider and provider.verdict == "permanent" else None)
         or _runner_says_transient(evidence)
-        or _never_started(evidence)
         or provider
         or _killed(evidence)
-        or _unclean_settle(evidence.log)
+        or _never_started(evidence)
+        or _unclean_end(evidence.log)
         or _bad_exit(evidence)
         or _missing_deliverable(evidence)
         or _success(evidence)
@@ -71,13 +73,30 @@ def refuse(found: Found) -> Judgement:
 
 
 def _provider_error(log: LogFacts | None) -> Judgement | None:
-    if log is None or log.stop_reason != "error":
+    # While the agent is recovering from an overflow, that error is not how the run ended.
+    if log is None or log.recovering or log.stop_reason not in ("error", "length"):
         return None
-    kind = provider_errors.classify(log.error_message or "")
+    if log.recovery_error:
+        said = f"while recovering from log line {log.line}: {quote(log.recovery_error, 300)}"
+        judgement = _of_error(log.recovery_error, said, log)
+        if judgement and judgement.verdict == "transient":
+            return judgement
+    if log.stop_reason == "error":
+        return _of_error(log.error_message or "", _said(log), log)
+    return None
+
+
+def _of_error(message: str, said: str, log: LogFacts) -> Judgement | None:
+    kind = provider_errors.classify(message)
+    if kind is None and log.retried and not log.aborted:
+        kind = provider_errors.RETRIED_BY_THE_AGENT
     if kind is None:
         return None
-    why = f"{kind.words} ({_said(log)})"
-    return Judgement("transient" if kind.transient else "permanent", kind.code, why)
+    why = f"{kind.words} ({said})"
+    if not kind.transient:
+        return Judgement("permanent", kind.code, why)
+    wait = provider_errors.named_wait(message)
+    return Judgement("transient", kind.code, why, kind.rate_limited, wait)
 
 
 def _runner_says_transient(evidence: Evidence) -> Judgement | None:
@@ -91,11 +110,11 @@ def _runner_says_transient(evidence: Evidence) -> Judgement | None:
 
 
 def _never_started(evidence: Evidence) -> Judgement | None:
-    if evidence.log is None or evidence.log.started:
+    if evidence.log is None or evidence.log.started or evidence.log.stop_reason:
         return None
     why = (
-        f"the agent never started (exit {evidence.exit_code}, and no agent_start among the log's "
-        "UTF-8 JSON lines), as happens with an empty prompt or a wrong provider"
+        f"the agent never started (exit {evidence.exit_code}, and the log has no "
+        "agent_start), as happens with an empty prompt or a wrong provider"
     )
     return Judgement("permanent", "never_started", why)
 
@@ -108,19 +127,22 @@ def _killed(evidence: Evidence) -> Judgement | None:
     return None
 
 
-def _unclean_settle(log: LogFacts | None) -> Judgement | None:
+def _unclean_end(log: LogFacts | None) -> Judgement | None:
     if log is None:
         return None
-    if log.stop_reason == "error":
-        why = f"the agent ended on an error of no known kind ({_said(log)})"
-        return Judgement("permanent", "unknown_error", why)
     if log.aborted or log.stop_reason == "aborted":
         return Judgement("permanent", "aborted", "the agent was aborted")
-    if not log.settled:
-        return Judgement("transient", "cut_log", "the log ends mid-run, with no agent_settled")
+    if log.stop_reason == "error" and not log.recovering:
+        why = f"the agent ended on an error of no known kind ({_said(log)})"
+        return Judgement("permanent", "unknown_error", why)
+    if not log.finished:
+        return Judgement("transient", "cut_log", "the log stops before the end of the run")
+    if log.damaged:
+        why = f"the agent's last message, in log line {log.line}, is cut or damaged"
+        return Judgement("transient", "cut_log", why)
     if log.retries_failed:
         return Judgement("permanent", "retries_failed", "the agent settled after failed retries")
-    if log.stop_reason != "stop":
+    if log.stop_reason != "stop" and not log.ended_by_tool:
         why = f"the agent settled without finishing (stopReason {quote(log.stop_reason)})"
         return Judgement("permanent", "unfinished", why)
     return None
@@ -133,9 +155,9 @@ def _bad_exit(evidence: Evidence) -> Judgement | None:
 
 
 def _missing_deliverable(evidence: Evidence) -> Judgement | None:
-    faults = [f"{quote(f.path, 300)} is {f.problem}" for f in evidence.deliverables if f.problem]
-    if faults:
-        why = f"{_ended_well(evidence)}, but {' and '.join(faults)}"
+    problems = [f"{quote(f.path, 300)} is {f.problem}" for f in evidence.deliverables if f.problem]
+    if problems:
+        why = f"{_ended_well(evidence)}, but {' and '.join(problems)}"
         return Judgement("permanent", "no_deliverable", why)
     return None
 

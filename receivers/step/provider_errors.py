@@ -1,102 +1,150 @@
 """Tell what kind of failure a model provider's error message describes."""
 
 import re
-import unicodedata
 from typing import NamedTuple
+
+from receivers.step import wordings
+
+# A provider that asks for a longer wait has a limit for each day, or one like it.
+_LONGEST_TRANSIENT_WAIT = 3600
 
 
 class ProviderError(NamedTuple):
     code: str
     words: str
     transient: bool
+    rate_limited: bool = False
 
 
-def _any(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE)
+_QUOTA = ProviderError("quota", "the provider's quota or credit is used up", False)
+_OVERFLOW = ProviderError("context_overflow", "the prompt does not fit the model's context", False)
+_UNAUTHORIZED = ProviderError("unauthorized", "the provider refused access", False)
+_BLOCKED = ProviderError("governance_block", "a policy blocked the request", False)
+_CUT_STREAM = ProviderError("cut_stream", "the provider's stream was cut", True)
+_CONNECTION = ProviderError("connection_error", "the connection to the provider failed", True)
+_TIMEOUT = ProviderError("provider_timeout", "the provider timed out", True)
+_UNAVAILABLE = ProviderError("provider_unavailable", "the provider was busy or failing", True)
+_RATE_LIMIT = ProviderError(_UNAVAILABLE.code, "the provider's rate limit was reached", True, True)
+RETRIED_BY_THE_AGENT = ProviderError(
+    "retried_error", "the agent ended on an error that it had retried itself", True
+)
 
-
-# Providers send these under 429 and 5xx too, and no retry mends them.
+# In each table, the first wording that matches decides.
+_NO_ANSWER = {wordings.TIMED_OUT: _TIMEOUT, wordings.UNREACHABLE: _CONNECTION}
+# Providers send these with 429 and 5xx too.
 _WHATEVER_THE_STATUS = {
-    ProviderError("quota", "the provider's quota or credit is used up", False): _any(
-        r"(?<!e\.g\. check )quota",  # that hint comes with a plain rate limit
-        r"budget.{0,15}exceeded",
-        r"(insufficient|not enough|out of|no more)[ _](account )?(balance|credit|funds|budget)",
-        r"(credit|account) balance",
-        r"(usage|spend(ing)?|billing|monthly)[ _]?(hard[ _])?limit",
-        r"billing[ _](details|error|not[ _]active)",
-        r"余额不足|配额|额度|欠费",
-    ),
-    ProviderError("context_overflow", "the prompt does not fit the model's context", False): _any(
-        r"context[ _]?(length|window|size|overflow|limit)",
-        r"(prompt|input)( is)? too (long|large)",
-        r"request[ _]too[ _]large",
-        r"maximum (prompt|allowed input) length",
-        r"(prompt|input token count).{0,40} exceeds",
-        r"model token limit",
-        r"reduce the length",
-        r"上下文.{0,10}(超|过长)|超.{0,10}上下文",
-    ),
+    wordings.BLOCKED: _BLOCKED,
+    wordings.CONTEXT_OVERFLOW: _OVERFLOW,
+    wordings.BAD_ACCOUNT: _UNAUTHORIZED,
+    wordings.QUOTA_USED_UP: _QUOTA,
+}
+# The last three are single words, such as "policy", which errors of any kind can contain.
+_WITHOUT_A_STATUS = {
+    wordings.UNAUTHORIZED: _UNAUTHORIZED,
+    wordings.CUT_STREAM: _CUT_STREAM,
+    wordings.CONNECTION_ERROR: _CONNECTION,
+    wordings.OVERLOADED: _UNAVAILABLE,
+    wordings.SERVER_ERROR: _UNAVAILABLE,
+    wordings.QUOTA: _QUOTA,
+    wordings.CREDENTIALS: _UNAUTHORIZED,
+    wordings.POLICY: _BLOCKED,
 }
 
 _LEADING_STATUS = re.compile(
-    r"\s*(?:[\w :.-]{0,40}?(?:error|status|code|http(?:/[\d.]+)?)[\s:(=]*)?\[?([45]\d\d)(?a:\b)",
+    r"\s*(?:[\w :.,-]{0,40}?(?:error|status|code|http(?:/[\d.]+)?)[\s:(=]*)?\[?([45]\d\d)(?a:\b)",
     re.IGNORECASE,
+)
+_STATUS_IN_JSON = re.compile(
+    r"""["'](?:code|status|status_?code)["']\s*:\s*["']?([45]\d\d)\b""", re.IGNORECASE
 )
 # After a label in any language, as in "Fehler 503: ...". It could be a port, so it is tried last.
 _LABELLED_STATUS = re.compile(r"\D{1,40}?([45]\d\d)\s*[):,\]]")
-_URL = re.compile(r"https?://[^\s\"']+")
-_STATUS_IN_JSON = re.compile(r'"(?:code|status|status_?code)"\s*:\s*"?([45]\d\d)\b', re.IGNORECASE)
 
-_UNAUTHORIZED = ProviderError("unauthorized", "the provider refused access", False)
-_BY_WORDING = {
-    _UNAUTHORIZED: _any(r"unauthori[sz]ed|authenticat|api[ _-]?key|forbidden|permission"),
-    ProviderError("governance_block", "a policy blocked the request", False): _any(
-        r"governance|guardrail|policy|content[ _]filter|\bblocked\b"
-    ),
-    ProviderError("cut_stream", "the provider's stream was cut", True): _any(
-        r"(^|: )terminated\b",
-        r"stream.{0,30}(ended|closed|interrupted|disconnected|failed|reset|error)",
-        r"ended (without|before)|cut short|premature|unexpected (eof|end)|incomplete (chunk|read)",
-    ),
-    ProviderError("connection_error", "the connection to the provider failed", True): _any(
-        r"(connection|network|socket).{0,30}"
-        r"(error|refused|reset|closed|lost|hang up|aborted|disconnected)",
-        r"(not get a|no) response",
-        r"other side closed|fetch failed|broken pipe|upstream connect|getaddrinfo",
-        r"\b(ECONN[A-Z]+|EPIPE|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH|UND_ERR_(SOCKET|CONNECT))",
-    ),
-    ProviderError("provider_timeout", "the provider timed out", True): _any(
-        r"timed?[ _]?out|deadline exceeded"
-    ),
-    ProviderError("provider_unavailable", "the provider was busy or failing", True): _any(
-        r"overloaded|rate[ _-]?limit|too many requests|throttl|high demand|at capacity",
-        r"(service|temporarily)[ _]unavailable|(server|internal)[ _]error|bad gateway",
-        r"resource.{0,10}exhausted|(provider returned|server had)( an)? error",
-        r"\b(re)?try (your|the) request",
-    ),
+_SECONDS_IN = {
+    r"ms|milliseconds?|毫秒": 0.001,
+    r"s|secs?|seconds?|秒钟?": 1,
+    r"m|mins?|minutes?|分[钟鐘]?": 60,
+    r"h|hrs?|hours?|个?小[时時]": 3600,
+    r"d|days?|天": 86400,
 }
+_NUMBER = r"(?<![\d.])\d{1,12}(?:\.\d{1,12})?"
+_AMOUNT = re.compile(rf"({_NUMBER}) ?({'|'.join(_SECONDS_IN)})(?![a-z])")
+_DURATION = rf"(?P<duration>(?:{_AMOUNT.pattern},? ?){{1,4}})"
+_WAITS = [
+    re.compile(
+        r"(?:retry|again|wait|resets?|available|back off|cool ?down|等待|稍等)"
+        rf"(?: (?:in|after|for|delay|about|at least))*[\s\"':=~]*{_DURATION}"
+    ),
+    re.compile(rf"{_DURATION}(?:[之以]?[后後]|retry delay)"),
+]
+_RETRY_AFTER = re.compile(rf"retry after( ms| seconds)?[\s\"':=]*({_NUMBER})(?![\d:]| \d)")
 
 
 def classify(message: str) -> ProviderError | None:
     """None if the message is of no kind that we know."""
-    # A link's words say nothing of this error. NFKC makes full-width punctuation plain.
-    message = _URL.sub("", unicodedata.normalize("NFKC", message))
-    for kind, pattern in _WHATEVER_THE_STATUS.items():
-        if pattern.search(message):
-            return kind
-    # A status outranks the wording, which may be in any language.
-    if found := _LEADING_STATUS.match(message) or _STATUS_IN_JSON.search(message):
-        return _of_status(int(found[1]))
-    for kind, pattern in _BY_WORDING.items():
-        if pattern.search(message):
-            return kind
+    text, message = wordings.plain(message), wordings.unescaped(message)
+    found = _LEADING_STATUS.match(message) or _STATUS_IN_JSON.search(message)
+    status = int(found[1]) if found else None
+    if wordings.NO_CREDIT.search(text):
+        return _QUOTA
+    if wordings.TOO_LARGE.search(text):
+        return _OVERFLOW
+    if status == 401:
+        return _UNAUTHORIZED
+    # "The policy service timed out" is a timeout, whatever else it mentions.
+    no_answer = _first(_NO_ANSWER, text) if status not in (402, 403, 429) else None
+    if not status and not no_answer and wordings.TIMEOUT.search(text):
+        return _TIMEOUT
+    kind = no_answer or _limit(text, status) or _first(_WHATEVER_THE_STATUS, text)
+    if kind:
+        return kind
+    if status not in (400, 402, 404, 422) and wordings.RATE_LIMIT.search(text):
+        return _RATE_LIMIT
+    if status:
+        return _of_status(status)  # it outranks the remaining wordings, and needs no language
+    if kind := _first(_WITHOUT_A_STATUS, text):
+        return kind
     found = _LABELLED_STATUS.match(message)
     return _of_status(int(found[1])) if found else None
+
+
+def named_wait(message: str) -> float | None:
+    """The seconds that the provider asks us to wait, as in "Please retry in 1m20s"."""
+    text = wordings.plain(message)
+    for pattern in _WAITS:
+        if found := pattern.search(text):
+            return sum(
+                float(number) * seconds
+                for number, unit in _AMOUNT.findall(found["duration"])
+                for units, seconds in _SECONDS_IN.items()
+                if re.fullmatch(units, unit)
+            )
+    if found := _RETRY_AFTER.search(text):
+        return float(found[2]) / (1000 if found[1] == " ms" else 1)
+    return None
+
+
+def _limit(text: str, status: int | None) -> ProviderError | None:
+    """Tell a limit by how soon it is lifted: providers say "quota" and "rate limit" for both."""
+    if status != 429 and not wordings.LIMIT.search(text):
+        return None
+    reached = wordings.OFFER.sub("", text)
+    if wordings.LONG_PERIOD.search(reached):
+        return _QUOTA
+    if wordings.SHORT_PERIOD.search(reached):
+        return _RATE_LIMIT
+    if (wait := named_wait(text)) is None:
+        return None
+    return _RATE_LIMIT if wait <= _LONGEST_TRANSIENT_WAIT else _QUOTA
+
+
+def _first(table: dict[re.Pattern[str], ProviderError], text: str) -> ProviderError | None:
+    return next((kind for wording, kind in table.items() if wording.search(text)), None)
 
 
 def _of_status(status: int) -> ProviderError:
     if status in (401, 403):
         return _UNAUTHORIZED
     transient = status in (408, 429) or status >= 500
-    code = "provider_unavailable" if transient else "provider_refused"
-    return ProviderError(code, f"the provider answered {status}", transient)
+    code = _UNAVAILABLE.code if transient else "provider_refused"
+    return ProviderError(code, f"the provider answered {status}", transient, status == 429)

@@ -9,6 +9,7 @@ from receivers.step import eventlog
 from receivers.step.deliverables import NOT_A_FILE, OUTSIDE, Deliverable
 from receivers.step.judge import Evidence, Judgement, judge, refuse
 from receivers.step.launch import Cancellation, launch
+from receivers.step.loglines import UnreadableLog
 from receivers.step.records import Records, describe, set_aside
 from receivers.support.text import quote
 
@@ -47,6 +48,8 @@ def run(
             else:
                 evidence = _attempt(step, number, records, cancellation, say, kept)
                 judgement = judge(evidence)
+        except UnreadableLog as error:
+            judgement = Judgement("permanent", "unreadable_log", str(error))
         except OSError as error:
             why = f"the step could not be run ({quote(str(error.filename))}: {error.strerror})"
             judgement = Judgement("permanent", "cannot_run", why)

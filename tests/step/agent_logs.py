@@ -1,7 +1,14 @@
 """Small event logs in the pi coding agent's format."""
 
+import io
 import json
 
+from receivers.step import eventlog
+from receivers.step.deliverables import Found
+from receivers.step.judge import Evidence, judge
+
+OUTPUT = "tasks/01_draft/output.md"
+THERE, MISSING = Found(OUTPUT, None, 5, "digest"), Found(OUTPUT, "missing")
 START, SETTLED = {"type": "agent_start"}, {"type": "agent_settled"}
 SESSION = {"type": "session", "version": 3}
 
@@ -10,6 +17,23 @@ def assistant(stop_reason, error=None, text="ok"):
     message = {"role": "assistant", "content": [{"type": "text", "text": text}]}
     message |= {"stopReason": stop_reason} | ({"errorMessage": error} if error else {})
     return {"type": "message_end", "message": message}
+
+
+def calling(tools):
+    event = assistant("toolUse")
+    event["message"]["content"] += [{"type": "toolCall"}] * tools
+    return event
+
+
+def tool_end(terminate=True, is_error=False, text="ok"):
+    result = {"content": [{"type": "text", "text": text}], "terminate": terminate}
+    return {"type": "tool_execution_end", "result": result, "isError": is_error}
+
+
+def judged(events, exit_code=0, found=THERE):
+    facts = None if events is None else eventlog.read(io.BytesIO(events))
+    judgement = judge(Evidence(exit_code, [found], facts))
+    return f"{judgement.verdict} {judgement.code}"
 
 
 def log(*events):

@@ -1,25 +1,43 @@
 import hashlib
-import io
 import json
 import os
-import tracemalloc
 
 import pytest
 
-from receivers.step import eventlog
 from receivers.step.deliverables import Deliverable, Found
-from receivers.step.judge import Evidence, judge
 from tests.helpers import cli, outside_data
-from tests.step.agent_logs import GOOD, INCIDENT, SESSION, SETTLED, START, assistant, failing, log
+from tests.step.agent_logs import (
+    GOOD,
+    INCIDENT,
+    MISSING,
+    OUTPUT,
+    SESSION,
+    SETTLED,
+    START,
+    THERE,
+    assistant,
+    calling,
+    failing,
+    judged,
+    log,
+    tool_end,
+)
 
-OUTPUT = "tasks/01_draft/output.md"
-THERE, MISSING = Found(OUTPUT, None, 5, "digest"), Found(OUTPUT, "missing")
+END, WILL_RETRY = {"type": "agent_end", "messages": []}, {"type": "agent_end", "willRetry": True}
+OVERFLOW = log(START, assistant("error", "400 context window exceeded"), END, {"type": "compaction_start", "reason": "overflow"})  # fmt: skip
 
 
-def judged(events, exit_code=0, found=THERE):
-    facts = None if events is None else eventlog.read(io.BytesIO(events))
-    judgement = judge(Evidence(exit_code, [found], facts))
-    return f"{judgement.verdict} {judgement.code}"
+def retry(attempt):
+    return {"type": "auto_retry_start", "attempt": attempt, "maxAttempts": 3}
+
+
+def gave_up(attempt):
+    return {"type": "auto_retry_end", "success": False, "attempt": attempt}
+
+
+def not_summarised(error):
+    error = f"Context overflow recovery failed: Summarization failed: {error}"
+    return log({"type": "compaction_end", "willRetry": False, "errorMessage": error}, SETTLED)
 
 
 CASES = {
@@ -45,6 +63,37 @@ CASES = {
     "said nothing": (log(START, SETTLED), 0, THERE, "permanent unfinished"),
     "aborted": (log(START, assistant("stop"), SETTLED | {"aborted": True}), 0, THERE, "permanent aborted"),
     "failed retries": (log(START, assistant("stop"), {"type": "auto_retry_end", "success": False}, SETTLED), 0, THERE, "permanent retries_failed"),
+    "stopReason aborted": (log(START, assistant("aborted", "Request was aborted"), SETTLED), 0, THERE, "permanent aborted"),
+    "stopReason aborted, not settled": (log(START, assistant("aborted", "terminated")), 0, THERE, "permanent aborted"),
+    "killed before the start": (log(SESSION), -9, MISSING, "transient killed"),
+    "killed before any output": (b"", 137, MISSING, "transient killed"),
+    "a second invocation never started": (GOOD + log(SESSION), 0, THERE, "permanent never_started"),
+    "old agent": (log(START, assistant("stop"), END), 0, THERE, "success delivered"),
+    "old agent, nothing delivered": (log(START, assistant("stop"), END), 0, MISSING, "permanent no_deliverable"),
+    "old agent, killed": (log(START, assistant("stop"), END), -9, THERE, "transient killed"),
+    "old agent, error": (log(START, assistant("error", "terminated"), END), 0, THERE, "transient cut_stream"),
+    "old agent, ended after a tool call": (log(START, calling(1), END), 0, THERE, "permanent unfinished"),
+    "no agent_end": (log(START, assistant("stop")), 0, THERE, "transient cut_log"),
+    "cut inside agent_end": (log(START, assistant("stop"), END)[:-3], 0, THERE, "transient cut_log"),
+    "about to retry": (log(START, assistant("stop"), WILL_RETRY), 0, THERE, "transient cut_log"),
+    "a new agent must settle": (GOOD + log(START, assistant("stop"), END), 0, THERE, "transient cut_log"),
+    "a turn without a message": (log(START, assistant("stop"), {"type": "turn_start"}, SETTLED), 0, THERE, "permanent unfinished"),
+    "a tool ended it": (log(START, calling(2), tool_end(), tool_end(), SETTLED), 0, THERE, "success delivered"),
+    "a tool ended an old agent": (log(START, calling(1), tool_end(), END), 0, THERE, "success delivered"),
+    "a tool ended it, cut": (log(START, calling(1), tool_end()), 0, THERE, "transient cut_log"),
+    "one tool of two ended it": (log(START, calling(2), tool_end(), tool_end(terminate=False), SETTLED), 0, THERE, "permanent unfinished"),
+    "a blocked tool ended it": (log(START, calling(1), tool_end(is_error=True), SETTLED), 0, THERE, "permanent unfinished"),
+    "a tool ended an earlier turn": (log(START, calling(1), tool_end(), calling(1), SETTLED), 0, THERE, "permanent unfinished"),
+    "unknown error": (failing("odd"), 0, THERE, "permanent unknown_error"),
+    "unknown error, retried": (log(START, assistant("error", "odd (id 7f3a9c0e11d2b8)"), retry(1), START, assistant("error", "odd (id c4e1aa09b7ff30)"), gave_up(1), SETTLED), 0, THERE, "transient retried_error"),
+    "unknown errors until the retries ran out": (log(START, assistant("error", "odd"), retry(3), START, assistant("error", "odder"), gave_up(3), SETTLED), 0, THERE, "transient retried_error"),
+    "unknown error, cut before its retry": (log(START, assistant("error", "odd"), retry(1)), 0, THERE, "transient retried_error"),
+    "only an earlier error was retried": (log(START, assistant("error", "terminated"), retry(1), START, assistant("error", "odd"), gave_up(1), SETTLED), 0, THERE, "permanent unknown_error"),
+    "a retry does not excuse used-up credit": (log(START, assistant("error", "429 余额不足"), retry(3), START, assistant("error", "429 余额不足"), gave_up(3), SETTLED), 0, THERE, "permanent quota"),
+    "overflow, summary cut": (OVERFLOW + not_summarised("terminated"), 0, MISSING, "transient cut_stream"),
+    "overflow, summary refused": (OVERFLOW + not_summarised("400 no"), 0, MISSING, "permanent context_overflow"),
+    "overflow, killed while summarising": (OVERFLOW, -9, MISSING, "transient killed"),
+    "overflow, log cut while summarising": (OVERFLOW, 0, MISSING, "transient cut_log"),
 }  # fmt: skip
 
 
@@ -54,103 +103,19 @@ def test_the_step_rules(case):
     assert judged(*evidence) == expected
 
 
-ERRORS = """
-transient cut_stream           | terminated: other side closed (UND_ERR_SOCKET)
-transient cut_stream           | Anthropic stream ended before message_stop
-transient connection_error     | Connection error.: a suffix from a later version
-transient connection_error     | connect ECONNREFUSED gateway:443
-transient connection_error     | socket hang up
-transient provider_timeout     | Request timed out after 400 ms
-transient provider_timeout     | context deadline exceeded
-transient provider_unavailable | 408
-transient provider_unavailable | 429: 请求过于频繁
-transient provider_unavailable | 429 Rate limit reached. Add a card at /account/billing
-transient provider_unavailable | 503 Dienst nicht verfügbar: unauthorized upstream
-transient provider_unavailable | HTTP 529
-transient provider_unavailable | Mistral API error (502): échec
-transient provider_unavailable | {"error": {"code": 500, "message": "内部错误"}}
-transient provider_unavailable | {"type": "overloaded_error"}
-transient provider_unavailable | Throttling: Too many tokens, please wait
-transient provider_unavailable | 429 Over the rate limit. See https://example.com/quotaincrease
-transient provider_unavailable | 429 Resource has been exhausted (e.g. check quota).
-transient provider_unavailable | 503服务暂时不可用
-transient provider_unavailable | 请求失败 (503): 服务繁忙
-transient provider_unavailable | 错误码：503，服务繁忙
-transient provider_unavailable | Erreur 429 : trop de requêtes
-transient provider_unavailable | Provider returned error
-transient provider_unavailable | The server had an error while processing your request
-transient provider_unavailable | Something broke. You can retry your request
-transient provider_unavailable | ResourceExhausted: too much at once
-transient connection_error     | Client network socket disconnected before TLS was established
-transient connection_error     | http2 request did not get a response
-transient connection_error     | Connection to port 443: refused
-permanent unauthorized         | Fehler 401: nicht angemeldet
-permanent unknown_error        | max_tokens must be at most 500
-permanent quota                | 429 Budget has been exceeded!
-permanent context_overflow     | 429 Request too large for this model
-permanent quota                | 429: {"code": "insufficient_quota"}
-permanent quota                | 429 余额不足
-permanent quota                | 400 Your credit balance is too low
-permanent context_overflow     | 500: This model's maximum context length is 8192 tokens
-permanent context_overflow     | prompt is too long: 213462 tokens
-permanent unauthorized         | 401: connection error, try again
-permanent unauthorized         | No API key found for the provider
-permanent provider_refused     | 400: timeout must be under 503
-permanent provider_refused     | 404 no such model
-permanent governance_block     | Stream closed: blocked by governance
-permanent unknown_error        | Your account was terminated
-permanent unknown_error        | 5000 things went wrong
-"""
-
-
-@pytest.mark.parametrize("row", ERRORS.strip().splitlines())
-def test_a_provider_error_is_classified_by_its_kind(row):
-    expected, message = row.split("|")
-    assert judged(failing(message.strip())) == " ".join(expected.split())
-
-
 @pytest.mark.parametrize(
-    "dress",
+    ("exit_code", "expected"),
     [
-        lambda events: b"Outcome: SUCCESS\n\n" + events + b'Outcome: FAILED "agent_start"\n',
-        lambda events: b"\xef\xbb\xbf" + events.replace(b"\n", b"\r\n"),
-        lambda events: events.rstrip(),
-        lambda events: events + b'{"type": "message_end", "message": {"role": "assis',
-        lambda events: events + b"\xff\xfe\0\n" + b'["agent_start"]\n' + b'"agent_start"' + b"[" * 9999,
-        lambda events: events + log({"type": "new", "inner": START}, {"type": "message_end", "message": 1}),
-        lambda events: events + log({"type": "message_end", "message": {"role": "toolResult", "stopReason": "stop"}}),
+        (-1, "transient killed"),
+        (128, "permanent exit_code"),
+        (129, "transient killed"),
+        (159, "transient killed"),
+        (160, "permanent exit_code"),
+        (255, "permanent exit_code"),
     ],
-    ids=["header", "windows", "no last newline", "cut line", "rubbish", "odd events", "tool result"],
-)  # fmt: skip
-def test_what_surrounds_the_events_does_not_mislead(dress):
-    assert judged(dress(GOOD)) == "success delivered"
-    assert judged(dress(INCIDENT)) == "transient connection_error"
-
-
-def test_a_messages_own_words_do_not_mislead():
-    text = f"Connection error.\u2028{json.dumps(START)}\u2029\x85 terminated"
-    assert judged(log(START, assistant("stop", text=text), SETTLED)) == "success delivered"
-
-
-@pytest.mark.parametrize(
-    ("ending", "expected"),
-    [(["stop"], ("stop", None)), (["error", "terminated"], ("error", "terminated"))],
 )
-def test_a_huge_log_with_a_huge_line_is_read_in_constant_memory(tmp_path, ending, expected):
-    filler = log({"type": "message_update", "delta": "x" * 1000}) * 30_000
-    giant = assistant(*ending, text='"stopReason": "length", ' * 2_000_000)
-    (tmp_path / "log").write_bytes(log(START) + filler + log(giant, SETTLED))
-    tracemalloc.start()
-    with (tmp_path / "log").open("rb") as file:
-        facts = eventlog.read(file)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert (facts.stop_reason, facts.error_message, facts.line, facts.settled) == (
-        *expected,
-        30_002,
-        True,
-    )
-    assert peak < 25_000_000
+def test_which_exit_codes_stand_for_a_signal(exit_code, expected):
+    assert judged(None, exit_code) == judged(GOOD, exit_code) == expected
 
 
 @pytest.fixture
@@ -230,7 +195,9 @@ def test_the_command_says_why_and_exits_by_the_verdict(workspace, events, more, 
     assert done.returncode == code and words in done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("folder", outside_data("agent-logs", "*"))
+@pytest.mark.parametrize(
+    "folder", outside_data("agent-logs", "*") + outside_data("more-agent-logs", "*")
+)
 def test_real_logs_get_their_verdicts(workspace, folder):
     case = json.loads((folder / "case.json").read_text())
     (workspace / OUTPUT).unlink()

@@ -1,0 +1,141 @@
+"""Find the events in a log as people get it, in constant memory.
+
+A line may have a timestamp, a container's name, terminal escapes or another program's output
+around its event. Only the lines that can change a verdict are parsed.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+MAX_LINE = 4 * 1024 * 1024
+# The type of the event that stands for a message or an `agent_start` which cannot be parsed.
+DAMAGED_MESSAGE, DAMAGED_START = "damaged message_end", "damaged agent_start"
+
+_BLOCK = 256 * 1024
+_KEPT_OF_A_LONG_LINE = 64 * 1024  # at each end
+_MAX_PARSE_ERRORS = 20  # in one line: each error costs a pass over the line
+
+_WORTH_PARSING = re.compile(
+    rb'"t(?:ype\\?"\s*:\s*\\?"(?:message_end|turn_start|agent_|auto_retry_|compaction_|session"'
+    rb'|summarization_retry_scheduled)|erminate"\s*:\s*true)'
+)
+# ECMA-48: a control string (such as a window title), a control sequence (such as a colour), or
+# a short escape.
+_ESCAPE = re.compile(
+    rb"\x1b(?:[]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\[[0-?]*[ -/]*[@-~]|[ -/]*[0-z|~])"
+)
+_OBJECT = re.compile(r'\{\s*"')
+_MESSAGE_END = re.compile(r'"type"\s*:\s*"message_end(?!.{0,30}"role"\s*:\s*"(?!assis))')
+_AGENT_START = re.compile(r'"type\\?"\s*:\s*\\?"agent_start')
+_DECODER = json.JSONDecoder(parse_int=float, strict=False)  # int() refuses a very long number
+
+# For an event that may be too long to hold: how it opens, and the field from which its end is kept.
+_LONG_EVENTS = {
+    re.compile(rb'\{\s*"type":\s*"message_end",\s*"message":\s*\{\s*"role":\s*"\w+",'): (
+        b'"stopReason"'
+    ),
+    re.compile(rb'\{\s*"type":\s*"tool_execution_end",.*?"result":\s*\{'): b'"terminate"',
+    re.compile(rb'\{\s*"type":\s*"agent_end",\s*"messages":\s*\['): b"]",
+}
+
+_NOT_UTF8_TEXT = {
+    b"\x1f\x8b": ("compressed with gzip", "gzip -dc FILE"),
+    b"\x28\xb5\x2f\xfd": ("compressed with zstd", "zstd -dc FILE"),
+    b"\xfd7zXZ": ("compressed with xz", "xz -dc FILE"),
+    b"BZh": ("compressed with bzip2", "bzip2 -dc FILE"),
+    b"\x04\x22\x4d\x18": ("compressed with lz4", "lz4 -dc FILE"),
+    b"PK\x03\x04": ("a zip archive", "unzip -p FILE"),
+    b"\xff\xfe\0\0": ("in UTF-32", "iconv -f UTF-32 -t UTF-8 FILE"),
+    b"\xff\xfe": ("in UTF-16", "iconv -f UTF-16 -t UTF-8 FILE"),
+    b"\xfe\xff": ("in UTF-16", "iconv -f UTF-16 -t UTF-8 FILE"),
+}
+_WIDE_TEXT = re.compile(rb'"\0+t\0+y\0+p\0+e\0+"')
+
+
+class UnreadableLog(Exception):
+    """The log is in a form that says nothing about the step. The message names the cause."""
+
+
+class LoggedEvent(NamedTuple):
+    line: int
+    prefix: str  # the text in front of the event, without terminal escapes
+    fields: dict[str, Any]
+
+
+def events(log: BinaryIO) -> Iterator[LoggedEvent]:
+    number = 1
+    for block in _blocks(log):
+        position = counted = 0
+        while found := _WORTH_PARSING.search(block, position):
+            # Only LF ends a line: U+2028 appears unescaped inside strings.
+            start = block.rfind(b"\n", 0, found.start()) + 1
+            position = block.index(b"\n", found.end())
+            number += block.count(b"\n", counted, start)
+            counted = start
+            for prefix, fields in _objects(block[start:position].decode(errors="replace")):
+                yield LoggedEvent(number, prefix, fields)
+        number += block.count(b"\n", counted)
+
+
+def _blocks(log: BinaryIO) -> Iterator[bytes]:
+    """Whole lines, many at a time, without terminal escapes. Each block ends with LF."""
+    block = log.read(_BLOCK)
+    for signature, (form, command) in _NOT_UTF8_TEXT.items():
+        if block.startswith(signature):
+            raise UnreadableLog(
+                f"the log is {form}, and must be UTF-8 text. Convert it with `{command}`"
+            )
+    while block:
+        rest = log.readline(MAX_LINE)
+        block += rest
+        if b"\0" in block and _WIDE_TEXT.search(block):
+            raise UnreadableLog("the log has text in UTF-16 or UTF-32, and must be UTF-8 text")
+        if len(rest) == MAX_LINE and not rest.endswith(b"\n"):
+            start = block.rfind(b"\n") + 1
+            block = block[:start] + _shortened(block[start:], log)
+        yield (_ESCAPE.sub(b"", block) if b"\x1b" in block else block).removesuffix(b"\n") + b"\n"
+        block = log.read(_BLOCK)
+
+
+def _shortened(start: bytes, log: BinaryIO) -> bytes:
+    """Read the rest of a very long line, and return the line without the content in its middle."""
+    head, tail = start[:_KEPT_OF_A_LONG_LINE], start[-_KEPT_OF_A_LONG_LINE:]
+    while not tail.endswith(b"\n") and (more := log.readline(_BLOCK)):
+        tail = (tail + more)[-_KEPT_OF_A_LONG_LINE:]
+    for opening, field in _LONG_EVENTS.items():
+        if (found := opening.search(head, 0, 4096)) and field in tail:
+            return head[: found.end()] + tail[tail.rindex(field) :]
+    # An event may follow a long run of other output, such as a progress bar.
+    return head + tail
+
+
+def _objects(line: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each outermost JSON object in the line, with the text that is in front of it."""
+    unread = position = errors = 0
+    while errors < _MAX_PARSE_ERRORS and (found := _OBJECT.search(line, position)):
+        start = found.start()
+        try:
+            fields, position = _DECODER.raw_decode(line, start)
+        except json.JSONDecodeError as error:
+            # If a line was cut inside a string, the next event's `{"` ends that string.
+            position, errors = max(start + 1, error.pos - 2), errors + 1
+        except RecursionError:
+            break
+        else:
+            if prefix := line[unread:start]:
+                yield from _damaged(prefix)
+            yield prefix, fields
+            unread = position
+            if "type" not in fields and _AGENT_START.search(line, start, position):
+                yield "", {"type": DAMAGED_START}  # an event inside another program's JSON
+    if unread < len(line):
+        yield from _damaged(line[unread:])
+
+
+def _damaged(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    if _AGENT_START.search(text):
+        yield "", {"type": DAMAGED_START}
+    if _MESSAGE_END.search(text):
+        yield "", {"type": DAMAGED_MESSAGE}

@@ -1,0 +1,224 @@
+"""The messages are written for these tests, after the forms that providers document or send."""
+
+import pytest
+
+from receivers.step.provider_errors import classify, named_wait
+
+# Under each heading are the messages that get that verdict and code. "paused" is a transient
+# failure after which run-step waits.
+ERRORS = r"""
+# transient cut_stream
+terminated: other side closed (UND_ERR_SOCKET)
+Anthropic stream ended before message_stop
+The provider ended the response before it was complete.
+流式响应中断
+
+# transient connection_error
+Connection error.: a suffix from a later version
+connect ECONNREFUSED gateway:443
+socket hang up
+Client network socket disconnected before TLS was established
+http2 request did not get a response
+Connection to port 443: refused
+Policy server unreachable
+Could not reach the authentication service
+Unable to connect to the quota service
+Cannot connect to host guardrail.internal:8443
+dial tcp: lookup llm.internal: no such host
+no healthy upstream
+Temporary failure in name resolution
+No route to host
+Network error while checking the API key
+无法连接到策略服务器
+网络异常，请联系客服
+上游服务不可达
+
+# transient provider_timeout
+Request timed out after 400 ms
+context deadline exceeded
+Timed out waiting for the policy engine
+Timeout while checking permissions
+Timeout contacting the content filter service
+Timeout while checking the usage limit
+Request blocked: the governance service timed out
+Retry policy exhausted: ETIMEDOUT
+ReadTimeout on the authentication gateway
+UND_ERR_HEADERS_TIMEOUT
+The upstream took too long to respond
+The model did not respond within 60 seconds
+400 upstream request timed out
+请求超时，请稍后重试
+内容审核服务响应超时
+
+# transient provider_unavailable
+408
+503 Dienst nicht verfügbar: unauthorized upstream
+HTTP 529
+Mistral API error (502): échec
+{"error": {"code": 500, "message": "内部错误"}}
+{"type": "overloaded_error"}
+503服务暂时不可用
+请求失败 (503): 服务繁忙
+错误码：503，服务繁忙
+Provider returned error
+Provider finish_reason: error
+The server had an error while processing your request
+Something broke. You can retry your request
+503 Down for daily maintenance
+503 The content filter is not available
+500 header names are case sensitive
+The policy service is temporarily unavailable
+系统繁忙，请稍后再试
+当前分组上游负载已饱和，请稍后再试
+该模型当前访问量过大
+
+# paused provider_unavailable
+429 Quota exceeded for input tokens per minute. Please retry in 41s.
+Rate limit exceeded for this API key
+Too many tokens, please wait before trying again.
+Throttling: Too many tokens, please wait
+429 status code (no body)
+429: 请求过于频繁
+Erreur 429 : trop de requêtes
+429 Rate limit reached. Add a card at /account/billing
+429 Over the rate limit. See https://example.com/quotaincrease
+429 Rate limit reached. You can ask for a quota increase.
+429 Resource has been exhausted (e.g. check quota).
+ResourceExhausted: too much at once
+{"error": {"code": 429, "message": "You exceeded your current quota, check your billing details.", "quotaId": "InputTokensPerModelPerMinute"}}
+403 Quota exceeded for the limit 'Requests per minute per region'
+429 Quota exceeded for online_prediction_requests_per_base_model
+429 This request would exceed 30,000 input tokens per minute. Reduce the prompt length.
+429 Limit of 20 requests per minute reached. Upgrade to get 1000 requests per day.
+Your trial key is limited to 40 API calls / minute
+429 Throttling.AllocationQuota: Allocated quota exceeded
+429 concurrency allocated quota exceeded
+429 You have exhausted your capacity. Your quota will reset after 12s.
+429 Usage limit reached, try again in 30 seconds
+ModelAccountTpmRateLimitExceeded
+Open api qps request limit reached
+429 已超过每分钟配额，请稍后重试
+TPM额度已用尽
+您已达到请求数限制：1分钟内最多请求10次
+429: {"code":"1302","message":"当前并发数过高，请降低并发"}
+该 API Key 的调用频率过高
+429 配额不足，请 30 秒后重试
+429 每分钟请求数超过上限，充值可提升等级
+
+# permanent quota
+429 Budget has been exceeded!
+429: {"code": "insufficient_quota"}
+429 You exceeded your current quota, please check your plan and billing details.
+400 Your credit balance is too low
+402 Insufficient Balance
+429 Your team has used all available credits
+429 Your prepayment credits are depleted
+429 The account is in arrears, please recharge and try again
+429 Rate limit reached on tokens per day (TPD). Please try again in 7m12s.
+429 Rate limit exceeded: free-models-per-day
+429 Too many tokens per day, please wait before trying again.
+429 Too many requests today
+429 Your trial key is limited to 1000 API calls / month
+429 Weekly limit reached
+429 5-hour limit reached
+429 Rate limit of 50 per 86400s exceeded
+429 Rate limit reached. Try again in 6h30m.
+429 hour allocated quota exceeded
+429 Free allocated quota exceeded.
+429 {"type": "rate_limit_error", "message": "usage limit exceeded (2056)"}
+429 {"violations": [{"quotaId": "RequestsPerMinute"}, {"quotaId": "RequestsPerDayPerProject"}], "retryDelay": "26s"}
+429 Quota exceeded for requests per minute, limit: 0
+429: 余额不足
+429: {"message": "\u4f59\u989d\u4e0d\u8db3"}
+429 您的账户已欠费，请充值后重试
+429 该 API 已达今日调用次数限额
+429 已达到 5 小时的使用上限。限额将在 14:21 重置。
+429 您的套餐已到期，续订后可恢复
+429 本月用量已达上限
+500 该令牌额度已用尽
+429 資源包餘額不足
+
+# permanent context_overflow
+429 Request too large for this model
+413 Request too large on tokens per minute (TPM): Limit 6000, Requested 9000
+500: This model's maximum context length is 8192 tokens
+prompt is too long: 213462 tokens
+500 输入内容过长
+
+# permanent unauthorized
+Fehler 401: nicht angemeldet
+401: connection error, try again
+401 Too many failed logins, rate limited
+403 Your session timed out
+No API key found for the provider
+500 Incorrect API key provided
+429 Your account has been suspended
+令牌已过期
+身份验证失败
+
+# permanent governance_block
+Stream closed: blocked by governance
+Provider finish_reason: content_filter
+Provider stopped with: SAFETY
+500 {"type": "api_error", "message": "input new_sensitive (1026)"}
+500 sensitive_words_detected
+503 The request violates our usage policy
+Output data may contain inappropriate content.
+500 输入或生成内容可能包含敏感内容
+Not allowed by your organisation's policy
+
+# permanent provider_refused
+400: timeout must be under 503
+400 The request timeout must be a number
+400 max_tokens exceeds the limit of 4096 for this model
+400 Invalid value for rate_limit_tier
+404 no such model
+
+# unknown
+max_tokens must be at most 500
+Your account was terminated
+5000 things went wrong
+"""
+
+
+def cases():
+    for group in ERRORS.strip().split("\n\n"):
+        heading, *messages = group.splitlines()
+        for message in messages:
+            yield message, heading.removeprefix("# ")
+
+
+@pytest.mark.parametrize(("message", "expected"), list(cases()))
+def test_an_error_is_classified_by_its_kind(message, expected):
+    found = "unknown"
+    if kind := classify(message):
+        verdict = "paused" if kind.rate_limited else "transient" if kind.transient else "permanent"
+        found = f"{verdict} {kind.code}"
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("message", "seconds"),
+    [
+        ("Please retry in 41s.", 41),
+        ("Please retry in 2.5s.", 2.5),
+        ("Try again in 1m20.5s. Need more?", 80.5),
+        ("try again in 250ms", 0.25),
+        ("Please retry after 6 seconds.", 6),
+        ("Please wait 2 minutes and try again", 120),
+        ("Try again in 1 hour, 5 minutes", 3900),
+        (r"{\"retryDelay\": \"26s\"}", 26),
+        ('{"retry_after_seconds": 59}', 59),
+        ("retry-after-ms: 1500", 1.5),
+        ("Retry-After: 7", 7),
+        ("Server requested 120s retry delay (max: 60s).", 120),
+        ("请 30 秒后重试", 30),
+        ("请等待1分钟", 60),
+        ("Limit 30000 per 60s", None),
+        ("Retry after 2026-09-08 14:21:26", None),
+        ("Retry-After: " + "9" * 5000, None),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_the_wait_that_a_provider_names(message, seconds):
+    assert named_wait(message) == seconds
