@@ -1,21 +1,21 @@
-"""Mai's receiver. Only a terminal status deduplicates, and it does so in both directions."""
+"""Mai's receiver. Only a closed run ignores a callback, whichever callback closed it."""
 
 from importlib.resources import files
 
 from receivers.protocol.contract import Status
-from receivers.protocol.profile import ANY, UNCHANGED, Profile, Rule
+from receivers.protocol.profile import ANY, UNCHANGED, Callback, Profile, Rule
 
 OPEN: tuple[Status, ...] = ("running", "partial")
 CLOSED: tuple[Status, ...] = ("done", "failed")
 
 # fmt: off
 RULES = [
-    #    id              from    callback             to         effect        mark
-    Rule("mai-update",   OPEN,   "delivery_update",   "partial", "updated",    "agreed"),
-    Rule("mai-result",   OPEN,   "delivery_result",   "done",    "closed",     "agreed"),
-    Rule("mai-failed",   OPEN,   "failed",            "failed",  "closed",     "agreed"),
-    Rule("mai-platform", OPEN,   "platform_terminal", "failed",  "closed",     "agreed"),
-    Rule("mai-late",     CLOSED, ANY,                 UNCHANGED, "event_only", "agreed"),
+    #    id              from    callback             to         mark
+    Rule("mai-update",   OPEN,   "delivery_update",   "partial", "agreed"),
+    Rule("mai-result",   OPEN,   "delivery_result",   "done",    "agreed"),
+    Rule("mai-failed",   OPEN,   "failed",            "failed",  "agreed"),
+    Rule("mai-platform", OPEN,   "platform_terminal", "failed",  "agreed"),
+    Rule("mai-late",     CLOSED, ANY,                 UNCHANGED, "agreed"),
 ]
 # fmt: on
 
@@ -23,13 +23,13 @@ PROFILE = Profile(
     name="mai",
     title="Mai",
     callbacks={
-        "delivery_update": "business_update",
-        "delivery_result": "business_terminal",
-        "failed": "business_terminal",
-        "platform_terminal": "platform_terminal",
+        "delivery_update": Callback("update"),
+        "delivery_result": Callback("result"),
+        "failed": Callback("failed", own_url="assumed"),
+        "platform_terminal": Callback("notice"),
     },
     rules=RULES,
     has_turn=False,
-    red_lines="assumed",  # they are MB's; that Mai enforces them too is our guess
+    red_lines="assumed",  # The red lines are MB's. We assume that Mai enforces them too.
     scenarios=files(__name__) / "scenarios",
 )

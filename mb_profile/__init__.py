@@ -1,20 +1,20 @@
-"""MB's receiver. It has no update callback, and looks at nothing but the run's status."""
+"""MB's receiver. It has no update callback, and it looks only at the run's status."""
 
 from importlib.resources import files
 
 from receivers.protocol.contract import Status
-from receivers.protocol.profile import ANY, UNCHANGED, Profile, Rule
+from receivers.protocol.profile import ANY, UNCHANGED, Callback, Profile, Rule
 
 OPEN: tuple[Status, ...] = ("running",)
 CLOSED: tuple[Status, ...] = ("done", "failed")
 
 # fmt: off
 RULES = [
-    #    id             from    callback             to         effect        mark
-    Rule("mb-result",   OPEN,   "result",            "done",    "closed",     "agreed"),
-    Rule("mb-failed",   OPEN,   "failed",            "failed",  "closed",     "agreed"),
-    Rule("mb-platform", OPEN,   "platform_terminal", "failed",  "closed",     "agreed"),
-    Rule("mb-late",     CLOSED, ANY,                 UNCHANGED, "event_only", "agreed"),
+    #    id             from    callback             to         mark
+    Rule("mb-result",   OPEN,   "result",            "done",    "agreed"),
+    Rule("mb-failed",   OPEN,   "failed",            "failed",  "agreed"),
+    Rule("mb-platform", OPEN,   "platform_terminal", "failed",  "agreed"),
+    Rule("mb-late",     CLOSED, ANY,                 UNCHANGED, "agreed"),
 ]
 # fmt: on
 
@@ -22,9 +22,9 @@ PROFILE = Profile(
     name="mb",
     title="MB",
     callbacks={
-        "result": "business_terminal",
-        "failed": "business_terminal",
-        "platform_terminal": "platform_terminal",
+        "result": Callback("result"),
+        "failed": Callback("failed"),
+        "platform_terminal": Callback("notice"),
     },
     rules=RULES,
     # The turn closes with the run: agreed for platform_terminal, assumed for the other two.

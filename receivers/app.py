@@ -1,15 +1,14 @@
 """The one place where the profiles, the store and the views are put together."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from flask import Flask, Request
 from werkzeug.routing import MapAdapter
 
-import mai_profile
-import mb_profile
+from receivers.protocol.profile import Profile
 from receivers.protocol.settings import Settings
 from receivers.service.operations import Service
 from receivers.store import Store
@@ -25,8 +24,6 @@ from receivers.web import (
     run_page,
 )
 
-PROFILES = {profile.name: profile for profile in (mai_profile.PROFILE, mb_profile.PROFILE)}
-
 
 class _AnyHostFlask(Flask):
     """Routes by path alone. Werkzeug would refuse a Host that is not a valid domain name."""
@@ -40,9 +37,9 @@ class _AnyHostFlask(Flask):
         )
 
 
-def create_service(settings: Settings) -> Service:
+def create_service(settings: Settings, profiles: Mapping[str, Profile]) -> Service:
     """Open the database and migrate it."""
-    return Service(settings, PROFILES, Store(settings.database))
+    return Service(settings, profiles, Store(settings.database))
 
 
 def create_app(service: Service, log: Callable[[str], None]) -> Flask:
@@ -59,22 +56,21 @@ def create_app(service: Service, log: Callable[[str], None]) -> Flask:
     routes = pages.blueprint(service.settings)
     inspector.add_views(routes, service)
     run_page.add_views(routes, service)
-    reference.add_views(routes, service, spec_content)
+    reference.add_views(routes, service, cache(partial(spec_content, service.profiles)))
     app.register_blueprint(guard.protect(routes, service.settings))
     errors.register(app, service, log)
     prefix.mount(app, service.settings.public_url)
     return app
 
 
-@cache
-def spec_content() -> dict[str, Any]:
+def spec_content(profiles: Mapping[str, Profile]) -> dict[str, Any]:
     """The spec, with examples recorded on scratch receivers so that no user's database is used."""
-    from receivers.spec import document, examples  # these load the checks; start-up need not
+    from receivers.spec import document, examples  # Imported here, to keep start-up quick.
 
     with TemporaryDirectory(prefix="receivers-") as folder:
-        service = create_service(Settings(f"sqlite:///{folder}/spec.db"))
+        service = create_service(Settings(f"sqlite:///{folder}/spec.db"), profiles)
         try:
-            recorded = examples.record(create_app(service, log=lambda line: None), PROFILES)
+            recorded = examples.record(create_app(service, log=lambda line: None), profiles)
         finally:
             service.store.close()
-    return document.content(PROFILES, recorded)
+    return document.content(profiles, recorded)

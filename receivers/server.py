@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from os import PathLike
 from tempfile import TemporaryDirectory
 
+from receivers import profiles
 from receivers.app import create_app, create_service
 from receivers.hosting.listener import Listener
 from receivers.protocol.contract import MAX_BODY, SetupError
@@ -21,7 +23,7 @@ class Server:
     """Accepts connections from construction until `stop()` or the end of a `with` block.
 
     Port 0 picks a free port. Without a `database` URL, a temporary SQLite file is used.
-    `log` gets one line for each callback.
+    `config` is the path of a config file. `log` gets one line for each callback.
     """
 
     url: str
@@ -36,8 +38,10 @@ class Server:
         max_body: int = MAX_BODY,
         public_url: str | None = None,
         admin_token: str | None = None,
+        config: str | PathLike[str] | profiles.Profiles | None = None,
         log: Callable[[str], None] = lambda line: None,
     ) -> None:
+        in_use = profiles.load(config)
         if not is_loopback(host) and not admin_token:
             raise SetupError(
                 f"The host {printable(host)} is not loopback, so others could drive the control "
@@ -50,7 +54,7 @@ class Server:
             settings = Settings(database, reason_kinds, max_body, public_url, admin_token)
             listener = Listener(host, port)
             stack.callback(listener.stop)  # for a failure on the next line
-            service = create_service(settings)
+            service = create_service(settings, in_use)
             stack.callback(service.store.close)
             stack.callback(listener.stop)
             stack.callback(service.room.close)

@@ -2,12 +2,15 @@
 
 import atexit
 import os
+import sys
 
 from flask import Flask
 
+from receivers import profiles
 from receivers.app import create_app, create_service
 from receivers.hosting import tuning
 from receivers.hosting.logs import CallbackLog
+from receivers.protocol.config import ConfigError
 from receivers.protocol.contract import MAX_BODY, SetupError
 from receivers.protocol.settings import DEFAULT_DATABASE, Settings, split_names
 
@@ -32,11 +35,12 @@ def _from_environment() -> Flask:
     )
     log = CallbackLog()
     atexit.register(log.flush)
-    return create_app(create_service(settings), log)
+    return create_app(create_service(settings, profiles.load(variable("CONFIG"))), log)
 
 
 try:
     app = _from_environment()
 except SetupError as error:
-    raise SystemExit(f"Error: {error}") from None
+    print(f"Error: {error}", file=sys.stderr)
+    raise SystemExit(2 if isinstance(error, ConfigError) else 1) from None
 tuning.for_serving()

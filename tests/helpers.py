@@ -17,11 +17,13 @@ import factory
 import pytest
 import urllib3
 
+from receivers import profiles
 from receivers.client import Client
 from receivers.testing import FailedFactory, PlatformTerminalFactory, ResultFactory, UpdateFactory
 
 ROOT = Path(__file__).parent.parent
 RECEIVERS = [sys.executable, "-m", "receivers"]
+PROFILES = profiles.load()
 HTTP = urllib3.PoolManager(maxsize=64, retries=False, timeout=30)
 
 BODIES = {
@@ -55,7 +57,7 @@ def request(method, url, body=None, headers=None, **options):
 
 
 def post(run, callback="platform_terminal", body=None, headers=None, url=None, **fields):
-    """A correct callback, but for what the arguments change."""
+    """A correct callback, except for what the arguments change."""
     if body is None:
         body = BODIES[callback](run=run, **fields)
     headers = {"Authorization": f"Bearer {run.token}"} | (headers or {})

@@ -37,7 +37,7 @@ def check_sender(
         folder=shared.scenarios,
         adapter=Adapter(command, shared.timeout),
         jobs=jobs,
-        start_server=partial(Server, reason_kinds=split_names(*reason_kind)),
+        start_server=partial(Server, config=shared.config, reason_kinds=split_names(*reason_kind)),
     )
     kinds = [word for kind in reason_kind for word in ("--reason-kind", kind)]
     checking.run("check-sender", shared, plan_for, [*kinds, "--", *command])

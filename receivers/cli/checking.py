@@ -11,13 +11,13 @@ from typing import Any
 
 import click
 
-from receivers.app import PROFILES
 from receivers.cli import options
 from receivers.conformance import wording
 from receivers.conformance.plan import Case, Plan, Played
 from receivers.conformance.reports import ReportFiles
 from receivers.conformance.results import HarnessError
 from receivers.conformance.suite import HARNESS_ERROR, Choices, Suite
+from receivers.profiles import Profiles
 from receivers.protocol.contract import SetupError
 from receivers.protocol.profile import Profile
 from receivers.protocol.settings import split_names
@@ -52,6 +52,7 @@ _OPTIONS = [
         help="Play only the cases that match NAME or PROFILE/NAME. It can be repeated.",
     ),
     click.option("--list", "list_only", is_flag=True, help="List the cases, and play none."),
+    options.config,
     click.option("--strict", is_flag=True, help="Fail on assumed rules too."),
     click.option("--fail-on-skip", is_flag=True, help="Exit 1 if any case is skipped."),
     click.option("--junit", type=_FILE, help="Write a JUnit XML report."),
@@ -89,6 +90,7 @@ class Shared:
     profile: tuple[str, ...]
     only: tuple[str, ...]
     list_only: bool
+    config: Profiles
     strict: bool
     fail_on_skip: bool
     junit: Path | None
@@ -100,7 +102,8 @@ class Shared:
     timeout: float
 
     def rerun_flags(self) -> list[str]:
-        words = ["--scenarios", str(self.scenarios)] if self.scenarios else []
+        words = ["--config", str(self.config.source)] if self.config.source else []
+        words += ["--scenarios", str(self.scenarios)] if self.scenarios else []
         words += ["--timeout", f"{self.timeout:g}"] if self.timeout != DEFAULT_TIMEOUT else []
         words += [word for rule in self.allow for word in ("--allow", rule)]
         return words + (["--strict"] if self.strict else [])
@@ -165,7 +168,7 @@ def run(
 
 
 def _profiles(shared: Shared) -> Mapping[str, Profile]:
-    profiles = PROFILES
+    profiles = shared.config
     for name in shared.profile:
         if name not in profiles:
             raise HarnessError(f"--profile is {quote(name)}. Name {either(profiles)}.")

@@ -6,9 +6,11 @@ import textwrap
 import click
 import urllib3
 
+from receivers import profiles
 from receivers.client import Client
 from receivers.protocol import samples
-from receivers.protocol.contract import DIAGNOSES, PLATFORM_TERMINAL, result_callback
+from receivers.protocol.contract import DIAGNOSES, PLATFORM_TERMINAL
+from receivers.protocol.profile import Profile
 from receivers.support import transport
 
 _STORY = """\
@@ -19,20 +21,19 @@ no callback was sent and the caller's run stayed open. This is what should have 
 @click.command()
 def demo() -> None:
     """Play the 63e5 story on both profiles, over HTTP, with no set-up."""
-    from receivers.app import PROFILES
     from receivers.server import Server
 
     click.echo(_STORY)
     with Server() as server:
-        for profile in PROFILES.values():
-            _play(Client(server.url), profile.name, profile.title)
+        for profile in profiles.load().values():
+            _play(Client(server.url), profile)
     click.echo("\nNext: `receivers serve` runs them for you, with an inspector and the spec.")
 
 
-def _play(client: Client, profile: str, title: str) -> None:
-    run = client.create_run(profile)
+def _play(client: Client, profile: Profile) -> None:
+    run = client.create_run(profile.name)
     http = urllib3.PoolManager()
-    click.secho(f"\n{title} opens {run.id} for {run.task_id}", bold=True)
+    click.secho(f"\n{profile.title} opens {run.id} for {run.task_id}", bold=True)
 
     def post(story: str, callback: str, body: object) -> None:
         url, data = run.callbacks[callback], json.dumps(body).encode()
@@ -43,8 +44,8 @@ def _play(client: Client, profile: str, title: str) -> None:
         click.secho(outcome, fg="red" if event.code else "green")
 
     notice = samples.notice(run.task_id, run.id)
-    if "delivery_update" in run.callbacks:
-        post("The agent reports progress.", "delivery_update", {"text": "half way"})
+    if update := profile.callback_for("update"):
+        post("The agent reports progress.", update, run.samples[update])
     post(
         "The agent fails its task and exits 0. Tobatsu sends a reason kind of its own invention.",
         PLATFORM_TERMINAL,
@@ -55,9 +56,8 @@ def _play(client: Client, profile: str, title: str) -> None:
         f"  A callback arrived, yet the run is open ({diagnosis}).\n    {DIAGNOSES[diagnosis]}"
     )
     post("Tobatsu sends the agreed notice.", PLATFORM_TERMINAL, notice)
-    post(
-        "A result arrives late, and changes nothing.", result_callback(run.callbacks), {"ok": True}
-    )
+    if result := profile.callback_for("result"):
+        post("A result arrives late, and changes nothing.", result, run.samples[result])
     final = client.get_run(run.id)
     turn = f", and its turn is {final.turn}" if final.turn else ""
     click.echo(f"  The run is {final.status}, closed by {final.closed_by}{turn}.")

@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
+from receivers.protocol.contract import SetupError
 from receivers.protocol.settings import DEFAULT_DATABASE
 
 
 class Number(click.FloatRange):
-    """A finite number in a range: click's own lets `nan` through."""
+    """A finite number in a range: click's own FloatRange accepts `nan`."""
 
     name = "number"
 
@@ -34,6 +35,15 @@ def reporting(*kinds: type[Exception], exit_code: int = 1) -> Iterator[None]:
         raise SystemExit(exit_code) from None
 
 
+def _load_profiles(ctx: click.Context, param: click.Parameter, path: str | None) -> object:
+    from receivers import profiles  # Imported here, so that other commands start quickly.
+
+    try:
+        return profiles.load(path)
+    except SetupError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 database = click.option(
     "--database",
     metavar="URL",
@@ -49,5 +59,13 @@ admin_token = click.option(
     envvar="RECEIVERS_ADMIN_TOKEN",
     show_envvar=True,
     help="The token that guards all but the callbacks and /healthz.",
+)
+config = click.option(
+    "--config",
+    metavar="FILE",
+    envvar="RECEIVERS_CONFIG",
+    show_envvar=True,
+    callback=_load_profiles,
+    help="A TOML file with a real service's paths, bodies and status names, or with more profiles.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from receivers.cli import options
-from receivers.protocol.contract import Rejection, SetupError
+from receivers.protocol.contract import SetupError
+from receivers.protocol.errors import StoreUnavailable
 from receivers.support.text import counted
 
 
@@ -30,11 +31,11 @@ def prune(older_than: float, dry_run: bool, database: str) -> None:
         verb = "Would remove" if dry_run else "Removed"
         click.echo(f"{verb} {counted(runs, 'closed run')} and {counted(events, 'event')}.")
 
-    with options.reporting(SetupError, Rejection):
+    with options.reporting(SetupError, StoreUnavailable):
         try:
             for more_runs, more_events in pruning.prune(database, closed_before, dry_run=dry_run):
                 runs, events = runs + more_runs, events + more_events
-        except (Rejection, KeyboardInterrupt):
+        except (StoreUnavailable, KeyboardInterrupt):
             tell()  # the earlier batches stay removed
             raise
     tell()

@@ -24,6 +24,7 @@ def _setting(name: str, **details: Any) -> Callable[[Callable[..., None]], Calla
 @click.command()
 @_setting("host", default=DEFAULT_HOST, help="Any but loopback needs --admin-token.")
 @_setting("port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 picks a free one.")
+@options.config
 @options.database
 @_setting("reason-kind", metavar="NAME", multiple=True, help="Accept this one too. Repeatable.")
 @_setting("max-body", metavar="BYTES", type=int, default=MAX_BODY, help="The largest callback.")

@@ -4,12 +4,16 @@ from typing import TextIO
 
 import click
 
+from receivers.cli import options
+from receivers.profiles import Profiles
+
 
 @click.command()
 @click.option("--output", type=click.File("w", "utf-8"), default="-", help="A file to write.")
-def spec(output: TextIO) -> None:
+@options.config
+def spec(output: TextIO, config: Profiles) -> None:
     """Write the contract by example, as Markdown with Mermaid."""
     from receivers.app import spec_content
     from receivers.spec.document import markdown
 
-    output.write(markdown(spec_content()))
+    output.write(markdown(spec_content(config)))

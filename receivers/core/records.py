@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from receivers.protocol.api import Event, Fault
-from receivers.protocol.contract import INITIAL_STATUS, Diagnosis, Rejection, Status
+from receivers.protocol.contract import INITIAL_STATUS, Diagnosis, Status
+from receivers.protocol.errors import ErrorReply, Rejection
 
 
 def now() -> datetime:
@@ -44,25 +45,28 @@ class RunRecord:
 
 @dataclass(slots=True)
 class Attempt:
-    """A request to a callback route. Its strings are a stranger's."""
+    """A request to a callback route. Every string is untrusted input."""
 
     profile: str
     run_id: str
     callback: str
     token: str | None
     body: bytes | None  # None when it is over the limit
-    # Read early, off the database's locks; a Rejection waits here for its turn in the order.
+    # The body is parsed before the run is locked. A Rejection is kept here until the checks
+    # that come before it have passed.
     payload: dict[str, Any] | Rejection
     user_agent: str | None = None
     content_type: str | None = None
+    on_its_path: bool = True  # False on the default path of a callback that was given another
     trailing_slash: bool = False
     can_drop: bool = False
+    can_delay: bool = False
     received_at: datetime = field(default_factory=now)
 
 
 class Decision(NamedTuple):
-    """`event` and `body` are what the journal gets; None is not kept."""
+    """`event` and `body` go into the journal, unless they are None."""
 
     event: Event | None
     body: bytes | None
-    rejection: Rejection | None
+    error: ErrorReply | None

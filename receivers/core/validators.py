@@ -5,16 +5,16 @@ from typing import Any
 
 from receivers.core.records import Attempt, RunRecord
 from receivers.protocol import jsontext
-from receivers.protocol.api import Caution
+from receivers.protocol.api import Caution, FieldError
 from receivers.protocol.contract import (
+    CALLBACK_KINDS,
     DIAGNOSTIC_FIELDS,
     PLATFORM_TERMINAL,
     PLATFORM_TERMINAL_TYPE,
     REQUIRED_FIELDS,
     STATES,
-    Flaw,
-    Rejection,
 )
+from receivers.protocol.errors import Rejection
 from receivers.protocol.profile import Profile
 from receivers.support import tokens
 from receivers.support.text import cut, either, printable, quote
@@ -25,6 +25,8 @@ _DECOYS = {"parent_task_id": "the parent task id", "job_id": "the job id"}
 
 def unknown_run(run: RunRecord | None, attempt: Attempt) -> Rejection:
     whose = f" It belongs to {run.profile}." if run else ""
+    if run and run.profile == attempt.profile:
+        whose = " That profile is not configured. Start the receivers with its --config."
     return Rejection(
         "unknown_run",
         f"There is no run {_shown(attempt.run_id, run, attempt)} in the profile "
@@ -32,13 +34,20 @@ def unknown_run(run: RunRecord | None, attempt: Attempt) -> Rejection:
     )
 
 
-def check_callback(profile: Profile, run: RunRecord, attempt: Attempt) -> None:
+def check_callback(profile: Profile, run: RunRecord, attempt: Attempt) -> Rejection | None:
     if attempt.callback not in profile.callbacks:
-        raise Rejection(
+        return Rejection(
             "unknown_callback",
             f"{profile.title} has no callback {_shown(attempt.callback, run, attempt)}. "
             f"Post to {either(profile.callbacks)}.",
         )
+    if not attempt.on_its_path:
+        return Rejection(
+            "unknown_callback",
+            f"{profile.title} does not take {attempt.callback} at this path. "
+            f"Post to {profile.path(attempt.callback, run.id)}.",
+        )
+    return None
 
 
 def is_authentic(run: RunRecord, attempt: Attempt) -> bool:
@@ -55,11 +64,15 @@ def refuse_token(run: RunRecord, attempt: Attempt) -> Rejection:
 
 
 def read_payload(
-    body: bytes | None, encoding: str | None, max_body: int, token: str | None
+    body: bytes | None,
+    encoding: str | None,
+    max_body: int,
+    token: str | None,
+    requires: Sequence[str] = (),
 ) -> dict[str, Any] | Rejection:
-    """The contract's own fields of a body, or why it has none. This needs no run."""
+    """The fields of a body that the checks need, or why it cannot be read. This needs no run."""
     if body is None:
-        return body_too_large(max_body)
+        return Rejection("body_too_large", body_too_large(max_body))
     if encoding and encoding.strip().lower() != "identity":
         sent = quote(tokens.redact(encoding, token))
         return Rejection(
@@ -69,8 +82,8 @@ def read_payload(
         )
     try:
         document = jsontext.parse(body)
-    except Rejection as rejection:
-        return rejection.with_traceback(None)  # the frames hold the whole document
+    except jsontext.MalformedJson as error:
+        return Rejection("malformed_json", malformed_json(error))
     if not isinstance(document, dict):
         # A string may hold anything, a token included, so only its kind is named.
         sent = "a string" if isinstance(document, str) else quote(document)
@@ -78,39 +91,51 @@ def read_payload(
     for name in document.keys() & DIAGNOSTIC_FIELDS:
         # A summary is often a stack trace, which may quote the request that failed.
         document[name] = tokens.redact_json(document[name], token)
-    return {name: document[name] for name in _FIELDS if name in document}
+    return {name: document[name] for name in (*_FIELDS, *requires) if name in document}
 
 
-def body_too_large(max_body: int) -> Rejection:
-    return Rejection(
-        "body_too_large",
-        f"The body is over the limit of {max_body:,} bytes. Cut long text, or send a link to it.",
-    )
+def body_too_large(max_body: int) -> str:
+    return f"The body is over the limit of {max_body:,} bytes. Cut long text, or send a link to it."
 
 
-def check_payload(run: RunRecord, attempt: Attempt, reason_kinds: Sequence[str]) -> dict[str, Any]:
+def malformed_json(error: jsontext.MalformedJson) -> str:
+    return f"The body {error}. Send one whole JSON object, in UTF-8."
+
+
+def check_payload(
+    profile: Profile, run: RunRecord, attempt: Attempt, reason_kinds: Sequence[str]
+) -> Rejection | None:
     payload = attempt.payload
     if isinstance(payload, Rejection):
-        raise payload
+        return payload
+    errors = [
+        FieldError(
+            "invalid_payload",
+            name,
+            f"{name} is {'null' if name in payload else 'missing'}. {profile.title} requires it "
+            f"in {attempt.callback}, as the config file says.",
+        )
+        for name in profile.callbacks[attempt.callback].requires
+        if payload.get(name) is None
+    ]
     if attempt.callback == PLATFORM_TERMINAL:
-        flaws = list(_flaws(payload, run, attempt, [*reason_kinds, *run.reason_kinds]))
-        if flaws:
-            raise Rejection.listing(flaws)
-    if payload.get("task_id") is not None:
-        _check_task_id(payload["task_id"], run, attempt)
-    return payload
+        closed_set = [*reason_kinds, *profile.reason_kinds, *run.reason_kinds]
+        errors += _notice_errors(payload, run, attempt, closed_set)
+    if errors:
+        return Rejection.listing(errors)
+    return _check_task_id(payload.get("task_id"), run, attempt)
 
 
-def _flaws(
+def _notice_errors(
     payload: dict[str, Any], run: RunRecord, attempt: Attempt, reason_kinds: list[str]
-) -> Iterator[Flaw]:
+) -> Iterator[FieldError]:
     for name in REQUIRED_FIELDS:
         if not isinstance(payload.get(name), str):
             sent = quote(payload[name]) if name in payload else "missing"
-            yield Flaw("invalid_payload", name, f"{name} is {sent}. Send it as a string.")
+            yield FieldError("invalid_payload", name, f"{name} is {sent}. Send it as a string.")
     state = payload.get("state")
     if isinstance(state, str) and state not in STATES:
-        yield Flaw(
+        yield FieldError(
             "invalid_state",
             "state",
             f"state is {_shown(state, run, attempt)}. Send {either(STATES)}, spelled exactly so; "
@@ -118,7 +143,7 @@ def _flaws(
         )
     kind = payload.get("terminal_reason_kind")
     if isinstance(kind, str) and kind not in reason_kinds:
-        yield Flaw(
+        yield FieldError(
             "unknown_reason_kind",
             "terminal_reason_kind",
             f"terminal_reason_kind is {_shown(kind, run, attempt)}, which is outside the closed "
@@ -127,19 +152,21 @@ def _flaws(
         )
 
 
-def _check_task_id(sent: object, run: RunRecord, attempt: Attempt) -> None:
+def _check_task_id(sent: object, run: RunRecord, attempt: Attempt) -> Rejection | None:
+    if sent is None:  # Only a business body gets this far without one.
+        return None
     if run.task_id is None:
-        raise Rejection(
+        return Rejection(
             "task_not_bound",
             "The run has no task id yet, so task_id cannot be checked. Try again once it is bound "
             f"(PATCH /_control/runs/{run.id}).",
         )
     if sent == run.task_id:
-        return
+        return None
     mistake = next((f": you sent {_DECOYS[k]}" for k in _DECOYS if run.decoys.get(k) == sent), "")
     if isinstance(sent, str) and sent.casefold() == run.task_id.casefold():
         mistake = ": it differs in letter case"
-    raise Rejection(
+    return Rejection(
         "task_id_mismatch",
         f"task_id is {_shown(sent, run, attempt)}{mistake}. "
         f"Send exactly the run's task id, {quote(run.task_id, 256)}.",
@@ -153,7 +180,8 @@ def warnings(profile: Profile, run: RunRecord, attempt: Attempt) -> Iterator[Cau
         sent = _shown(attempt.content_type, run, attempt) if attempt.content_type else "missing"
         yield Caution("content_type_not_json", f"Content-Type is {sent}. Send application/json.")
     if attempt.trailing_slash:
-        yield Caution("trailing_slash", "The URL ends in a slash. Use it exactly as it was given.")
+        detail = "The URL differs by a trailing slash. Use it exactly as it was given."
+        yield Caution("trailing_slash", detail)
     if isinstance(attempt.payload, Rejection):
         return
     if attempt.callback == PLATFORM_TERMINAL:
@@ -171,10 +199,11 @@ def _diagnostic_warnings(payload: dict[str, Any]) -> Iterator[Caution]:
 def _route_warnings(
     payload: dict[str, Any], profile: Profile, run: RunRecord, attempt: Attempt
 ) -> Iterator[Caution]:
-    expected = {"callback_kind": profile.callbacks[attempt.callback], "caller_run_id": run.id}
+    kind = CALLBACK_KINDS[profile.callbacks[attempt.callback].role]
+    expected = {"callback_kind": kind, "caller_run_id": run.id}
     if attempt.callback == PLATFORM_TERMINAL:
         expected["type"] = PLATFORM_TERMINAL_TYPE
-    elif payload.get("type") == PLATFORM_TERMINAL_TYPE:  # any other type is the agent's own affair
+    elif payload.get("type") == PLATFORM_TERMINAL_TYPE:  # A business body may have any other type.
         yield Caution(
             "route_mismatch", f"type is {quote(PLATFORM_TERMINAL_TYPE)}, on a business route."
         )
@@ -192,7 +221,7 @@ def is_json(content_type: str | None) -> bool:
 
 
 def storable(text: str, token: str | None) -> str:
-    """A stranger's header or path, fit for the journal and the log."""
+    """An untrusted header or path, made safe for the journal and the log."""
     return printable(cut(tokens.redact(text, token), 300))
 
 

@@ -13,8 +13,8 @@ from waitress.task import ErrorTask, WSGITask
 from waitress.utilities import Error, RequestEntityTooLarge
 
 from receivers.protocol import jsontext
-from receivers.protocol.api import PROBLEM_JSON, Problem
-from receivers.protocol.contract import Rejection
+from receivers.protocol.api import PROBLEM_JSON
+from receivers.protocol.errors import ErrorReply, Overloaded
 from receivers.protocol.settings import DROP_CONNECTION
 
 LINGER_SECONDS = 10
@@ -93,16 +93,16 @@ class RefusalTask(ErrorTask):
 
     def execute(self) -> None:
         error = self.request.error
+        reply: ErrorReply
         if isinstance(error, NoRoom):
-            detail = f"The body could not be written to a temporary file: {error.body}. Try again."
-            rejection = Rejection("overloaded", detail)
+            reply = Overloaded(f"The body could not be written to a temporary file: {error.body}")
         else:
             cause = error.body.partition('"')[0].strip()  # A quoted header may hold a token.
             detail = f"The request is not valid HTTP: {cause}. Correct the client."
-            rejection = Rejection("bad_request", detail, status=error.code)
-        body = jsontext.dumps(Problem.of(rejection, "")).encode()
+            reply = ErrorReply("bad_request", detail, status=error.code)
+        body = jsontext.dumps(reply.problem("")).encode()
         self.status = f"{error.code} {error.reason}"
-        self.response_headers = [("Content-Type", PROBLEM_JSON), *rejection.headers.items()]
+        self.response_headers = [("Content-Type", PROBLEM_JSON), *reply.headers.items()]
         self.set_close_on_finish()
         self.content_length = len(body)
         self.write(body)

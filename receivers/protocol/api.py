@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from receivers.protocol.contract import Diagnosis, Effect, Mark, Rejection, Status
+from receivers.protocol.contract import Diagnosis, Effect, Mark, Role, Status
 
 PROBLEM_JSON = "application/problem+json"
 MAX_WAIT = 300
@@ -112,7 +112,15 @@ class WaitQuery(Struct, forbid_unknown_fields=True):
     timeout: Annotated[float, Meta(ge=0, le=MAX_WAIT)] = 30
 
 
-class Run(Struct):
+class _RunAdditions(Struct, kw_only=True):
+    """These are keyword-only, so that code which builds a Run by position keeps working."""
+
+    roles: dict[str, Role] = {}
+
+
+class Run(_RunAdditions):
+    """A run. `callbacks` and `roles` are empty if its profile is no longer configured."""
+
     id: str
     profile: str
     status: Status
@@ -129,8 +137,22 @@ class Run(Struct):
     faults: list[Fault]
 
 
-class CreatedRun(Run):
-    """A new run with its token, which is shown this once."""
+class RunDetail(Run, kw_only=True):
+    """A run that is created, or read alone.
+
+    `samples` has a correct body for each callback. `result` is the body of the business callback
+    that closed the run, `closings` counts the callbacks that closed it, and `events` counts the
+    attempts in its journal.
+    """
+
+    samples: dict[str, dict[str, Any]] = {}
+    result: Any = None
+    closings: int = 0
+    events: int = 0
+
+
+class CreatedRun(RunDetail):
+    """A new run with its token, which is shown only this once."""
 
     token: str
 
@@ -188,20 +210,6 @@ class Problem(Struct, omit_defaults=True):
     mark: Mark
     note: str | None = None
     errors: list[FieldError] = []
-
-    @classmethod
-    def of(cls, rejection: Rejection, base_url: str) -> "Problem":
-        return cls(
-            type=f"{base_url}/spec#{rejection.code}",
-            title=rejection.title,
-            status=rejection.status,
-            code=rejection.code,
-            detail=rejection.detail,
-            rule=rejection.rule,
-            mark=rejection.mark,
-            note=rejection.note,
-            errors=[FieldError(*flaw) for flaw in rejection.flaws],
-        )
 
 
 class Event(Struct):

@@ -3,20 +3,27 @@
 An *agreed* rule was settled by Mai, MB and Tobatsu. An *assumed* one is this project's choice.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from http import HTTPStatus
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 Mark = Literal["agreed", "assumed"]
 Status = Literal["running", "partial", "done", "failed"]
 Effect = Literal["updated", "closed", "event_only", "rejected", "faulted"]
-CallbackKind = Literal["business_update", "business_terminal", "platform_terminal"]
+Role = Literal["update", "result", "failed", "notice"]
 Diagnosis = Literal["closed", "nothing_arrived", "updates_only", "all_rejected"]
 
 INITIAL_STATUS: Status = "running"
 TERMINAL_STATUSES = ("done", "failed")
 ACCEPTED_EFFECTS = ("updated", "closed", "event_only")
 
+# Behaviour follows a callback's role and never its name. This is its `callback_kind` on the wire.
+CALLBACK_KINDS: dict[Role, str] = {
+    "update": "business_update",
+    "result": "business_terminal",
+    "failed": "business_terminal",
+    "notice": "platform_terminal",
+}
+# The notice has the one fixed name, because adapters look its URL up under this key.
 PLATFORM_TERMINAL = "platform_terminal"
 PLATFORM_TERMINAL_TYPE = "tobatsu.platform_terminal"
 REQUIRED_FIELDS = ("task_id", "state", "terminal_reason_kind")
@@ -36,9 +43,19 @@ DIAGNOSES: dict[Diagnosis, str] = {
 }
 
 
-def result_callback(callbacks: Iterable[str]) -> str:
-    """Which of a run's callbacks reports success: `delivery_result` on Mai, `result` on MB."""
-    return next((name for name in callbacks if name.endswith("result")), "result")
+# A run file from the first release has no `roles`, and holds only these names.
+_FIRST_ROLES: dict[str, Role] = {
+    "delivery_update": "update",
+    "delivery_result": "result",
+    "result": "result",
+    "failed": "failed",
+    PLATFORM_TERMINAL: "notice",
+}
+
+
+def callback_for(role: Role, callbacks: Iterable[str], roles: Mapping[str, Role]) -> str | None:
+    """The name of a run's callback with this role: for example, `delivery_result` on Mai."""
+    return next((name for name in callbacks if (roles or _FIRST_ROLES).get(name) == role), None)
 
 
 class Clause(NamedTuple):
@@ -107,7 +124,7 @@ WARNINGS = _clauses(
 )
 
 
-class Refusal(NamedTuple):
+class ErrorCode(NamedTuple):
     status: int
     when: str
     red_line: str | None = None
@@ -119,93 +136,45 @@ class Refusal(NamedTuple):
 
 # In the order in which they are checked.
 REJECTIONS = {
-    "unknown_run": Refusal(404, "No such run in this profile."),
-    "unknown_callback": Refusal(404, "No such callback in this profile."),
-    "missing_token": Refusal(401, "No bearer token.", "token"),
-    "invalid_token": Refusal(401, "Not this run's own token.", "token"),
-    "body_too_large": Refusal(413, "The body is over the size limit, chunked or not."),
-    "unsupported_encoding": Refusal(415, "A Content-Encoding other than identity."),
-    "malformed_json": Refusal(400, f"Not JSON, or nested more than {MAX_NESTING} deep."),
-    "invalid_payload": Refusal(
+    "unknown_run": ErrorCode(404, "No such run in this profile."),
+    "unknown_callback": ErrorCode(404, "No such callback in this profile."),
+    "missing_token": ErrorCode(401, "No bearer token.", "token"),
+    "invalid_token": ErrorCode(401, "Not this run's own token.", "token"),
+    "body_too_large": ErrorCode(413, "The body is over the size limit, chunked or not."),
+    "unsupported_encoding": ErrorCode(415, "A Content-Encoding other than identity."),
+    "malformed_json": ErrorCode(400, f"Not JSON, or nested more than {MAX_NESTING} deep."),
+    "invalid_payload": ErrorCode(
         422, "Not an object, or a required field is missing, null or not a string."
     ),
-    "invalid_state": Refusal(422, "state is not failed or cancelled.", "state"),
-    "unknown_reason_kind": Refusal(
+    "invalid_state": ErrorCode(422, "state is not failed or cancelled.", "state"),
+    "unknown_reason_kind": ErrorCode(
         422, "terminal_reason_kind is outside the closed set.", "reason-kind"
     ),
-    "task_not_bound": Refusal(503, "The run has no task id yet."),
-    "task_id_mismatch": Refusal(409, "task_id is not exactly the run's task id.", "task-id"),
+    "task_not_bound": ErrorCode(503, "The run has no task id yet."),
+    "task_id_mismatch": ErrorCode(409, "task_id is not exactly the run's task id.", "task-id"),
 }
 
-# This project's own errors, which the protocol knows nothing of.
+# This project's own errors. They are not part of the protocol.
 OWN_ERRORS = {
-    "bad_request": Refusal(400, "The request is not valid HTTP."),
-    "admin_token_required": Refusal(401, "The admin token is missing or wrong."),
-    "forbidden_host": Refusal(403, "Without an admin token, only a loopback Host is answered."),
-    "cross_site_form": Refusal(403, "A form was posted from another site."),
-    "unknown_route": Refusal(404, "Nothing is served at this path."),
-    "unknown_event": Refusal(404, "The run has no such event, or its body was not kept."),
-    "method_not_allowed": Refusal(405, "The path does not take this method."),
-    "run_exists": Refusal(409, "The run id is in use."),
-    "task_id_locked": Refusal(409, "The task id cannot change once a callback was accepted."),
-    "unsupported_media_type": Refusal(415, "The control API takes only JSON content types."),
-    "invalid_request": Refusal(422, "A field or parameter of a control call is wrong."),
-    "drop_unsupported": Refusal(422, "This WSGI server cannot drop a connection."),
-    "internal_error": Refusal(500, "A fault in the receivers. Their log has the traceback."),
-    "injected_fault": Refusal(503, "One of the run's faults answered, with its own status."),
-    "overloaded": Refusal(503, "Too many waits, delays, large bodies or writes at once."),
-    "database_unavailable": Refusal(503, "The database is down, locked or full."),
+    "bad_request": ErrorCode(400, "The request is not valid HTTP."),
+    "admin_token_required": ErrorCode(401, "The admin token is missing or wrong."),
+    "forbidden_host": ErrorCode(403, "Without an admin token, only a loopback Host is answered."),
+    "cross_site_form": ErrorCode(403, "A form was posted from another site."),
+    "unknown_route": ErrorCode(404, "Nothing is served at this path."),
+    "unknown_event": ErrorCode(404, "The run has no such event, or its body was not kept."),
+    "method_not_allowed": ErrorCode(405, "The path does not take this method."),
+    "run_exists": ErrorCode(409, "The run id is in use."),
+    "task_id_locked": ErrorCode(409, "The task id cannot change once a callback was accepted."),
+    "unsupported_media_type": ErrorCode(415, "The control API takes only JSON content types."),
+    "invalid_request": ErrorCode(422, "A field or parameter of a control call is wrong."),
+    "drop_unsupported": ErrorCode(422, "This WSGI server cannot drop a connection."),
+    "internal_error": ErrorCode(500, "A bug in the receivers. Their log has the traceback."),
+    "injected_fault": ErrorCode(503, "One of the run's faults answered, with its own status."),
+    "overloaded": ErrorCode(503, "Too many waits, delays, large bodies or writes at once."),
+    "database_unavailable": ErrorCode(503, "The database is down, locked or full."),
 }
 
 ERRORS = REJECTIONS | OWN_ERRORS
-
-
-class Flaw(NamedTuple):
-    """One of the faults that a 422 lists."""
-
-    code: str
-    field: str | None
-    detail: str
-
-
-class Rejection(Exception):
-    """A refusal. `detail` says what was sent, what is allowed and how to mend it."""
-
-    def __init__(
-        self,
-        code: str,
-        detail: str,
-        *,
-        flaws: Sequence[Flaw] = (),
-        status: int | None = None,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
-        super().__init__(detail)
-        refusal = ERRORS[code]
-        self.code = code
-        self.detail = detail
-        self.flaws = flaws or ([Flaw(code, None, detail)] if refusal.status == 422 else [])
-        self.status = status or refusal.status
-        self.rule = refusal.red_line or code
-        self.mark = refusal.mark
-        self.note: str | None = None
-        if headers is None:
-            headers = {"Retry-After": "1"} if self.status == 503 else {}
-        self.headers = dict(headers)
-
-    def __str__(self) -> str:
-        return f"{self.status} {self.code} ({self.mark}): {self.detail}"
-
-    @classmethod
-    def listing(cls, flaws: Sequence[Flaw]) -> "Rejection":
-        """A 422 under its first fault's code, which lists them all."""
-        return cls(flaws[0].code, " ".join(flaw.detail for flaw in flaws), flaws=flaws)
-
-    @property
-    def title(self) -> str:
-        if self.code == "bad_request":
-            return HTTPStatus(self.status).phrase
-        return self.code.replace("_", " ").capitalize().replace("json", "JSON")
 
 
 class SetupError(Exception):

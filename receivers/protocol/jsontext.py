@@ -8,7 +8,11 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from receivers.protocol.contract import MAX_NESTING, Rejection
+from receivers.protocol.contract import MAX_NESTING
+
+
+class MalformedJson(ValueError):
+    """The message completes a sentence such as "The body ...": for example, "is empty"."""
 
 
 class HugeNumber:
@@ -53,7 +57,7 @@ def _too_deep(document: object) -> bool:
 
 
 def parse(body: bytes) -> Any:
-    """The document in a request's body, or `malformed_json`."""
+    """The document in a request's body. Raises MalformedJson."""
     try:
         document = json.loads(body, parse_int=_int, parse_float=_float, parse_constant=_constant)
         if body.count(b"[") + body.count(b"{") > MAX_NESTING and _too_deep(document):
@@ -64,7 +68,7 @@ def parse(body: bytes) -> Any:
         problem = f"is not JSON: {error}" if body else "is empty"
     else:
         return document
-    raise Rejection("malformed_json", f"The body {problem}. Send one whole JSON object, in UTF-8.")
+    raise MalformedJson(problem)
 
 
 def dumps(value: object, indent: int | None = None, *, ensure_ascii: bool = True) -> str:

@@ -1,9 +1,10 @@
-"""A profile is a table of rules, run by a `transitions` state machine."""
+"""A profile describes one receiver: its callbacks, and a table of rules run by `transitions`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.resources.abc import Traversable
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from transitions import Machine
 
@@ -12,15 +13,36 @@ from receivers.protocol.contract import (
     RED_LINES,
     REJECTIONS,
     TERMINAL_STATUSES,
-    CallbackKind,
     Clause,
     Effect,
     Mark,
+    Role,
     Status,
 )
 
 ANY = "any"
 UNCHANGED = None
+RUN = "{run}"  # In a callback's path, this stands for the run's id.
+BODILESS_STATUSES = (204, 205)
+
+# All that a check needs to know of a status, whatever a real service calls it.
+Standing = Literal["open", "done", "failed"]
+OUR_STATUS_NAMES: dict[str, Standing] = {
+    "open": "open",
+    "running": "open",
+    "partial": "open",
+    "done": "done",
+    "failed": "failed",
+}
+
+
+class Callback(NamedTuple):
+    role: Role
+    own_url: Mark = "agreed"  # Is it agreed that this callback has a URL of its own?
+    # A config file can set the rest.
+    path: str | None = None
+    body: Mapping[str, Any] | None = None
+    requires: Sequence[str] = ()
 
 
 class Rule(NamedTuple):
@@ -28,8 +50,13 @@ class Rule(NamedTuple):
     sources: tuple[Status, ...]
     callback: str
     to: Status | None
-    effect: Effect
     mark: Mark
+
+    @property
+    def effect(self) -> Effect:
+        if self.to is UNCHANGED:
+            return "event_only"
+        return "closed" if self.to in TERMINAL_STATUSES else "updated"
 
     @property
     def sentence(self) -> str:
@@ -46,43 +73,55 @@ class Move(NamedTuple):
     status: Status
 
 
+@dataclass(kw_only=True)
 class Profile:
-    """One receiver. `red_lines` says how sure we are that it enforces them."""
+    name: str
+    title: str
+    callbacks: Mapping[str, Callback]
+    rules: Sequence[Rule]
+    has_turn: bool
+    red_lines: Mark  # Is it agreed that this receiver enforces them?
+    scenarios: Traversable
+    # A config file can set the rest.
+    like: str | None = None  # The built-in profile whose rules this one has.
+    reason_kinds: Sequence[str] = ()
+    accepted_status: int = 200
+    accepted_body: Any = None  # None means our own reply, which names the effect and the rule.
+    status_names: Mapping[str, Standing] = field(default_factory=OUR_STATUS_NAMES.copy)
 
-    def __init__(
-        self,
-        *,
-        name: str,
-        title: str,
-        callbacks: Mapping[str, CallbackKind],
-        rules: Sequence[Rule],
-        has_turn: bool,
-        red_lines: Mark,
-        scenarios: Traversable,
-    ) -> None:
-        self.name = name
-        self.title = title
-        self.callbacks = callbacks
-        self.rules = rules
-        self.has_turn = has_turn
-        self.red_lines = red_lines
-        self.scenarios = scenarios
-        self.statuses = list(dict.fromkeys(status for rule in rules for status in rule.sources))
+    def __post_init__(self) -> None:
+        self.statuses = list(dict.fromkeys(each for rule in self.rules for each in rule.sources))
+        self.roles = {name: callback.role for name, callback in self.callbacks.items()}
         self.moves = self._fire_everything()
+
+    @property
+    def answers_with_body(self) -> bool:
+        return self.accepted_status not in BODILESS_STATUSES
+
+    def goes_by(self, name: str) -> bool:
+        """Does a scenario that was written for the profile `name` apply to this one?"""
+        return name in (self.name, self.like)
+
+    def callback_for(self, role: Role) -> str | None:
+        return next((name for name, its_role in self.roles.items() if its_role == role), None)
+
+    def path(self, callback: str, run_id: str = RUN) -> str:
+        template = self.callbacks[callback].path or f"/{self.name}/runs/{RUN}/{callback}"
+        return template.replace(RUN, run_id)
 
     def clauses(self) -> dict[str, Clause]:
         """The state rules and the red lines, marked as they hold for this receiver."""
         clauses = {rule.id: Clause(rule.id, rule.mark, rule.sentence) for rule in self.rules}
-        for refusal in REJECTIONS.values():
-            if line := refusal.red_line:
-                sentence = f"{RED_LINES[line].sentence} Anything else gets {refusal.status}."
+        for rejection in REJECTIONS.values():
+            if line := rejection.red_line:
+                sentence = f"{RED_LINES[line].sentence} Anything else gets {rejection.status}."
                 clauses[line] = Clause(line, self.red_lines, sentence)
         return clauses
 
     def _fire_everything(self) -> dict[tuple[Status, str], Move]:
         """Fire each callback from each status once, so that a request costs one look-up.
 
-        That is sound because a rule depends on nothing but the status and the callback.
+        This is correct because a rule depends only on the status and the callback.
         """
         # Automatic transitions would include to_running(), which reopens a closed run.
         machine = Machine(states=self.statuses, initial=INITIAL_STATUS, auto_transitions=False)

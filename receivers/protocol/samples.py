@@ -1,10 +1,26 @@
-"""A correct platform_terminal, for demonstrations and for checking receivers."""
+"""Correct bodies for each callback. The checks, the spec and the curl lines send these."""
 
 import json
 import shlex
+from collections.abc import Mapping
+from typing import Any
 
 from receivers.protocol.api import CreatedRun
-from receivers.protocol.contract import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE, REASON_KIND
+from receivers.protocol.contract import (
+    PLATFORM_TERMINAL,
+    PLATFORM_TERMINAL_TYPE,
+    REASON_KIND,
+    Role,
+    callback_for,
+)
+from receivers.protocol.profile import Profile
+
+# These are assumed: the contract says nothing about a business body.
+_BUSINESS: dict[Role, dict[str, Any]] = {
+    "update": {"text": "half way"},
+    "result": {"text": "the draft"},
+    "failed": {"error": "the agent gave up"},
+}
 
 
 def notice(task_id: str | None, caller_run_id: str | None) -> dict[str, object]:
@@ -24,18 +40,43 @@ def notice(task_id: str | None, caller_run_id: str | None) -> dict[str, object]:
     }
 
 
+def body(
+    profile: Profile,
+    callback: str,
+    task_id: str | None,
+    run_id: str,
+    written: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The profile's sample for this callback and run, or else `written`, a scenario's own body.
+
+    Either way, the body has every field that the profile requires.
+    """
+    declared = profile.callbacks[callback]
+    if declared.role == "notice":
+        sample = notice(task_id, run_id) | dict(declared.body or {})
+    else:
+        sample = dict(_BUSINESS[declared.role] if declared.body is None else declared.body)
+    for name in declared.requires:
+        sample.setdefault(name, "sample")
+    ids = {"task_id": task_id, "caller_run_id": run_id}
+    sample |= {name: value for name, value in ids.items() if name in sample}
+    if written is None:
+        return sample
+    return {name: sample[name] for name in declared.requires} | dict(written)
+
+
 def curl_line(run: CreatedRun) -> str:
     """A shell command that closes the run."""
-    # platform_terminal needs a task id, so an unbound run is closed by the agent's own word.
-    body: dict[str, object] = {"error": "the agent gave up"}
-    callback = "failed"
-    if run.task_id is not None:
-        callback, body = PLATFORM_TERMINAL, notice(run.task_id, run.id)
+    # A notice needs a task id, so an unbound run is closed by the agent's `failed` instead.
+    role: Role = "failed" if run.task_id is None else "notice"
+    callback = callback_for(role, run.callbacks, run.roles) or PLATFORM_TERMINAL
+    # An older server sends no samples.
+    default = _BUSINESS.get(role) or notice(run.task_id, run.id)
     return shlex.join(
         [
             *("curl", "-sSg", run.callbacks[callback]),
             *("-H", f"Authorization: Bearer {run.token}"),
             *("-H", "Content-Type: application/json"),
-            *("-d", json.dumps(body, separators=(",", ":"))),
+            *("-d", json.dumps(run.samples.get(callback, default), separators=(",", ":"))),
         ]
     )

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from receivers.protocol import jsontext
-from receivers.protocol.contract import PLATFORM_TERMINAL, Rejection
+from receivers.protocol.contract import PLATFORM_TERMINAL
 from receivers.protocol.story import RUNNER_STATUSES, Caller, CrashPoint, Script, ends_task
 from receivers.sender import courier, legacy
 from receivers.sender.delivery import Policy, Undelivered, deliver
@@ -45,8 +45,8 @@ class BadScript(Exception):
 def read(data: bytes) -> Script:
     try:
         script = msgspec.convert(jsontext.parse(data), Script)
-    except Rejection as error:
-        raise BadScript(f"Standard input holds no story. {error.detail}") from None
+    except jsontext.MalformedJson as error:
+        raise BadScript(f"Standard input holds no story. It {error}.") from None
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadScript(f"Standard input holds no story: {printable(str(error))}") from None
     posted = [step.callback for step in script.story if step.callback is not None]

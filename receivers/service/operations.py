@@ -1,20 +1,25 @@
-"""What the receivers can do, without HTTP: keep runs, receive callbacks, wait."""
+"""What the receivers can do, without HTTP: keep runs, and wait for them to close."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from receivers.core import faults, reception, validators
-from receivers.core.records import Attempt, RunRecord, now
-from receivers.protocol.api import Decoys, Event, NewRun, RunPatch, RunQuery, Unmatched
-from receivers.protocol.contract import REASON_KIND, Flaw, Rejection
+from receivers.core import faults, validators
+from receivers.core.records import RunRecord, now
+from receivers.protocol import jsontext
+from receivers.protocol.api import Decoys, Fault, FieldError, NewRun, RunPatch, RunQuery, Unmatched
+from receivers.protocol.contract import PLATFORM_TERMINAL, REASON_KIND
+from receivers.protocol.errors import ControlError, ErrorReply
 from receivers.protocol.profile import Profile
 from receivers.protocol.settings import Settings
-from receivers.service.waiting import Seat, WaitingRoom
+from receivers.service.callbacks import Callbacks
+from receivers.service.waiting import WaitingRoom
 from receivers.store import Store
 from receivers.support import tokens
 from receivers.support.text import either, quote
+
+MAX_RESULT = 64 * 1024  # Bytes of a closing body that a run shows as its `result`.
 
 
 class Service:
@@ -24,10 +29,11 @@ class Service:
         self.store = store
         self.reason_kinds = (REASON_KIND, *settings.reason_kinds)
         self.room = WaitingRoom(store.still_open)
+        self.callbacks = Callbacks(profiles, self.reason_kinds, store, self.room)
 
     def create_run(self, new: NewRun, *, can_drop: bool) -> tuple[RunRecord, str]:
         """The run, and the only clear copy of its token."""
-        faults.check(new.faults, self._profile(new.profile), can_drop)
+        _check_faults(new.faults, self._profile(new.profile), can_drop)
         token = new.token or tokens.mint()
         run = RunRecord(
             id=new.id or f"gwr_{secrets.token_hex(10)}",
@@ -39,7 +45,7 @@ class Service:
         )
         _set_decoys(run, new.decoys or Decoys())
         if not self.store.add_run(run):
-            raise Rejection(
+            raise ControlError(
                 "run_exists", f"id {quote(run.id)} is in use. Choose another, or leave it out."
             )
         return run, token
@@ -51,21 +57,23 @@ class Service:
         return run
 
     def runs(self, query: RunQuery) -> tuple[list[RunRecord], int | None]:
-        if query.profile is not None:
-            self._profile(query.profile)
+        # A profile that is no longer configured may still have runs.
+        name = query.profile
+        if name is not None and not self.store.runs(RunQuery(limit=1, profile=name))[0]:
+            self._profile(name)
         return self.store.runs(query)
 
     def patch_run(self, run_id: str, patch: RunPatch, *, can_drop: bool) -> RunRecord:
         def change(run: RunRecord) -> None:
             if patch.faults is not msgspec.UNSET:
-                faults.check(patch.faults, self.profiles[run.profile], can_drop)
+                _check_faults(patch.faults, self._profile(run.profile), can_drop)
                 run.faults = patch.faults
             if patch.decoys is not msgspec.UNSET:
                 _set_decoys(run, patch.decoys)
             if patch.task_id is not msgspec.UNSET:
                 # A first binding changes nothing that an accepted callback was checked against.
                 if run.accepted and run.task_id not in (None, patch.task_id):
-                    raise Rejection(
+                    raise ControlError(
                         "task_id_locked",
                         f"task_id must stay {quote(run.task_id, 256)}, because a callback was "
                         f"accepted under it. Create a new run for {quote(patch.task_id)}.",
@@ -90,16 +98,15 @@ class Service:
             raise _no_such_run(run_id)
         self.room.wake([run_id])
 
-    def receive(self, attempt: Attempt, seat: Seat) -> tuple[Event | None, Rejection | None]:
-        """Apply a callback, and return once that is on disk. A delay fault takes the seat."""
-        profile = self.profiles.get(attempt.profile)
-        event, _, rejection = self.store.journal(
-            attempt.run_id,
-            lambda run: reception.receive(profile, run, attempt, self.reason_kinds, seat.take),
-        )
-        if event and event.effect == "closed":
-            self.room.wake([attempt.run_id])
-        return event, rejection
+    def outcome(self, run: RunRecord) -> tuple[int, object]:
+        """How many callbacks closed the run, and the body of the business callback that did."""
+        closings = self.store.closings(run, MAX_RESULT) if run.closed_by else []
+        if not closings or run.closed_by == PLATFORM_TERMINAL:
+            return len(closings), None
+        try:
+            return len(closings), tokens.redact_json(jsontext.parse(closings[-1]), None)
+        except jsontext.MalformedJson:  # It was cut at MAX_RESULT, so its start is given as text.
+            return len(closings), tokens.redact(closings[-1].decode(errors="replace"))
 
     def wait(self, run_id: str, seconds: float) -> RunRecord:
         run = self.run(run_id)
@@ -109,7 +116,7 @@ class Service:
         return self.run(run_id)
 
     def note_unmatched(
-        self, method: str, path: str, user_agent: str | None, token: str | None, why: Rejection
+        self, method: str, path: str, user_agent: str | None, token: str | None, why: ErrorReply
     ) -> None:
         self.store.add_unmatched(
             Unmatched(
@@ -125,8 +132,13 @@ class Service:
     def _profile(self, name: str) -> Profile:
         if name not in self.profiles:
             detail = f"profile is {quote(name)}. Name {either(self.profiles)}."
-            raise Rejection.listing([Flaw("invalid_request", "profile", detail)])
+            raise ControlError.listing([FieldError("invalid_request", "profile", detail)])
         return self.profiles[name]
+
+
+def _check_faults(wanted: Sequence[Fault], profile: Profile, can_drop: bool) -> None:
+    if errors := faults.impossible(wanted, profile, can_drop):
+        raise ControlError.listing(errors)
 
 
 def _set_decoys(run: RunRecord, decoys: Decoys) -> None:
@@ -137,8 +149,8 @@ def _set_decoys(run: RunRecord, decoys: Decoys) -> None:
             run.decoys[name] = tokens.digest(value) if name == "service_token" else value
 
 
-def _no_such_run(run_id: str) -> Rejection:
-    return Rejection(
+def _no_such_run(run_id: str) -> ControlError:
+    return ControlError(
         "unknown_run",
         f"There is no run {quote(tokens.redact(run_id))}. GET /_control/runs lists them.",
     )

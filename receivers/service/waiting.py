@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from receivers.protocol.contract import Rejection
+from receivers.protocol.errors import Overloaded, StoreUnavailable
 
 MAX_HELD = 128
 POLL_SECONDS = 0.1
@@ -20,16 +20,12 @@ class Seat:
         # The writer's thread takes the seat, perhaps after the request has given up and left.
         self._lock = threading.Lock()
 
-    def take(self) -> None:
+    def take(self) -> bool:
+        """False if every seat is in use."""
         with self._lock:
-            if self._state != "free":
-                return
-            if not self._seats.acquire(blocking=False):
-                raise Rejection(
-                    "overloaded",
-                    f"{MAX_HELD} waits and delays are pending, which is the limit. Try again.",
-                )
-            self._state = "taken"
+            if self._state == "free" and self._seats.acquire(blocking=False):
+                self._state = "taken"
+            return self._state == "taken"
 
     def __enter__(self) -> "Seat":
         return self
@@ -62,7 +58,8 @@ class WaitingRoom:
         """Return when the run is closed or gone, the time is up, or the server stops."""
         bell = threading.Event()
         with self.seat() as seat:
-            seat.take()
+            if not seat.take():
+                raise Overloaded(f"{MAX_HELD} waits and delays are pending, which is the limit")
             with self._lock:
                 self._bells[bell] = run_id
                 if not self._polling:
@@ -93,5 +90,5 @@ class WaitingRoom:
                 if not awaited or self._closing.is_set():
                     self._polling = False
                     return
-            with suppress(Rejection):  # a wait outlasts a short outage of the database
+            with suppress(StoreUnavailable):  # a wait outlasts a short outage of the database
                 self.wake(awaited - self._still_open(awaited))

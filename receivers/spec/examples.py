@@ -87,7 +87,8 @@ def _headers(message: Request | Response, *names: str) -> list[str]:
 
 
 def _message(first_line: str, headers: list[str], body: bytes) -> str:
-    text = "\n".join([first_line, *headers, "", json.dumps(json.loads(body), indent=2)])
+    shown = ["", json.dumps(json.loads(body), indent=2)] if body else []
+    text = "\n".join([first_line, *headers, *shown])
     for fresh, fixed in _FIXED.items():
         text = re.sub(fresh, fixed, text)
     return tokens.redact(text)
@@ -115,7 +116,7 @@ def _of_receiver(client: Client, recorder: _Recorder, profile: Profile) -> dict[
         steps = scenarios[name].steps
         if all(step.rule in examples for step in steps):
             continue
-        receiver_check.play(client, 10, clauses, scenarios[name], profile.name)
+        receiver_check.play(client, 10, clauses, scenarios[name], profile)
         for index, (step, exchange) in enumerate(zip(steps, recorder.take(), strict=True)):
             before = f"After {steps[index - 1]}" if index else "On a new run"
             examples.setdefault(step.rule, Example(f"{before}: {step}", [exchange]))
@@ -125,11 +126,11 @@ def _of_receiver(client: Client, recorder: _Recorder, profile: Profile) -> dict[
 def _of_sender(
     client: Client, recorder: _Recorder, profiles: Mapping[str, Profile]
 ) -> dict[str, Example]:
-    callbacks = {name: profile.callbacks for name, profile in profiles.items()}
-    scenarios = sender_scenarios.load(sender_scenarios.SHIPPED, callbacks)
+    scenarios = sender_scenarios.load(sender_scenarios.SHIPPED, profiles)
+    first = next(iter(profiles.values()))
     examples = {}
     for rule, name in _SHOWN_BY.items():
-        script = sender_check.prepare(client, name, scenarios[name], next(iter(profiles)))
+        script = sender_check.prepare(client, name, scenarios[name], first)
         adapter.play(script, adapter.directly, log=lambda line: None)
         examples[rule] = Example(scenarios[name].title, recorder.take())
     return examples

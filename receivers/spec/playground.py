@@ -8,7 +8,7 @@ from receivers.core import reception, validators
 from receivers.core.records import Attempt, RunRecord
 from receivers.protocol import samples
 from receivers.protocol.api import Event
-from receivers.protocol.contract import MAX_BODY, PLATFORM_TERMINAL, REASON_KIND, result_callback
+from receivers.protocol.contract import MAX_BODY, REASON_KIND, Role
 from receivers.protocol.profile import Profile
 from receivers.support import tokens
 
@@ -19,26 +19,24 @@ _TOKEN, _SERVICE_TOKEN = "the-run's-token", "the-service-token"
 
 class Choice(NamedTuple):
     label: str
-    callback: str | None  # None is the profile's own result callback
+    role: Role
     wrong: bool = False
     changes: dict[str, Any] | None = None
     token: str = _TOKEN
 
 
 CHOICES = {
-    "update": Choice("update", "delivery_update"),
-    "result": Choice("result", None),
+    "update": Choice("update", "update"),
+    "result": Choice("result", "result"),
     "failed": Choice("failed", "failed"),
-    "platform": Choice("platform_terminal", PLATFORM_TERMINAL),
-    "cancelled": Choice(
-        "platform_terminal, cancelled", PLATFORM_TERMINAL, False, {"state": "cancelled"}
-    ),
-    "token": Choice("the service token", PLATFORM_TERMINAL, True, token=_SERVICE_TOKEN),
-    "state": Choice("state “canceled”", PLATFORM_TERMINAL, True, {"state": "canceled"}),
+    "platform": Choice("platform_terminal", "notice"),
+    "cancelled": Choice("platform_terminal, cancelled", "notice", False, {"state": "cancelled"}),
+    "token": Choice("the service token", "notice", True, token=_SERVICE_TOKEN),
+    "state": Choice("state “canceled”", "notice", True, {"state": "canceled"}),
     "reason": Choice(
-        "reason “agent_failed”", PLATFORM_TERMINAL, True, {"terminal_reason_kind": "agent_failed"}
+        "reason “agent_failed”", "notice", True, {"terminal_reason_kind": "agent_failed"}
     ),
-    "job": Choice("the job id", PLATFORM_TERMINAL, True, {"task_id": "job_7"}),
+    "job": Choice("the job id", "notice", True, {"task_id": "job_7"}),
 }
 
 
@@ -47,8 +45,10 @@ def play(profile: Profile, choices: Sequence[Choice]) -> tuple[RunRecord, list[E
     run = RunRecord("gwr_1", profile.name, "task_63e5", tokens.digest(_TOKEN), decoys=decoys)
     events = []
     for choice in choices:
-        callback = choice.callback or result_callback(profile.callbacks)
-        fields = samples.notice(run.task_id, run.id) if callback == PLATFORM_TERMINAL else {}
+        known = profile.callback_for(choice.role)
+        callback = known or choice.role
+        fields = samples.body(profile, known, run.task_id, run.id) if known else {}
+        requires = profile.callbacks[known].requires if known else ()
         body = json.dumps(fields | (choice.changes or {})).encode()
         attempt = Attempt(
             profile=profile.name,
@@ -56,10 +56,10 @@ def play(profile: Profile, choices: Sequence[Choice]) -> tuple[RunRecord, list[E
             callback=callback,
             token=choice.token,
             body=body,
-            payload=validators.read_payload(body, None, MAX_BODY, choice.token),
+            payload=validators.read_payload(body, None, MAX_BODY, choice.token, requires),
             user_agent="playground",
             content_type="application/json",
         )
-        if event := reception.receive(profile, run, attempt, [REASON_KIND]).event:
+        if event := reception.decide(profile, run, attempt, [REASON_KIND]).event:
             events.append(event)
     return run, events

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from receivers.protocol.api import Name, Token
-from receivers.protocol.contract import PLATFORM_TERMINAL, result_callback
+from receivers.protocol.contract import PLATFORM_TERMINAL, Role, callback_for
 from receivers.protocol.story import RUNNER_STATUSES, Caller
 from receivers.sender.delivery import deliver
 from receivers.sender.notifier import Ending, notice
@@ -30,9 +30,14 @@ class OpenRun(msgspec.Struct):
     task_id: Name
     token: Token
     callbacks: dict[str, str]
+    roles: dict[str, Role] = {}
+
+    @property
+    def result_callback(self) -> str:
+        return callback_for("result", self.callbacks, self.roles) or "result"
 
     def __post_init__(self) -> None:
-        for name in (PLATFORM_TERMINAL, result_callback(self.callbacks)):
+        for name in (PLATFORM_TERMINAL, self.result_callback):
             if not self.callbacks.get(name, "").startswith(("http://", "https://")):
                 raise ValueError(f"`callbacks` has no http URL for {name}")
 
@@ -67,7 +72,7 @@ def report(run: OpenRun, step_id: str, outcome: StepOutcome) -> Receipt:
                 for found in evidence.deliverables
             ],
         }
-        return _post(run, result_callback(run.callbacks), result, "done")
+        return _post(run, run.result_callback, result, "done")
 
     # runner_status is the job's own account: "success" here is exactly the 63e5 case.
     event_type = "job.failed"

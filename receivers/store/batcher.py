@@ -7,16 +7,14 @@ from contextlib import AbstractContextManager
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
-from sqlalchemy import Connection
-
-from receivers.protocol.contract import Rejection
-from receivers.store.database import unavailable
+from receivers.protocol.errors import Overloaded, StoreUnavailable
 
 ANSWER_SECONDS = 5  # the longest that a request waits for the database
 MAX_WAITING = 512
 LINGER_SECONDS = 0.02
 ENOUGH = 32  # a batch of this size has spread the commit's cost, so it lingers no longer
 
+Transaction = TypeVar("Transaction")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -33,11 +31,11 @@ class _Job(Generic[Item, Result]):
         self.done.acquire()
 
 
-class Batcher(Generic[Item, Result]):
+class Batcher(Generic[Transaction, Item, Result]):
     def __init__(
         self,
-        transaction: Callable[[], AbstractContextManager[Connection]],
-        write: Callable[[Connection, Sequence[Item]], Sequence[Result]],
+        transaction: Callable[[], AbstractContextManager[Transaction]],
+        write: Callable[[Transaction, Sequence[Item]], Sequence[Result]],
     ) -> None:
         self._transaction = transaction
         self._write = write
@@ -51,11 +49,11 @@ class Batcher(Generic[Item, Result]):
         if self._thread is None:
             self._start()
         if self._queue.qsize() >= MAX_WAITING:
-            raise Rejection("overloaded", f"{MAX_WAITING} writes are waiting. Try again.")
+            raise Overloaded(f"{MAX_WAITING} writes are waiting")
         job: _Job[Item, Result] = _Job(item)
         self._queue.put(job)
         if not job.done.acquire(timeout=ANSWER_SECONDS):
-            raise unavailable(f"did not answer in {ANSWER_SECONDS} s")
+            raise StoreUnavailable(f"did not answer in {ANSWER_SECONDS} s")
         if job.error:
             raise job.error
         return job.result
@@ -100,8 +98,8 @@ class Batcher(Generic[Item, Result]):
             return
         written = False
         try:
-            with self._transaction() as connection:
-                results = self._write(connection, [job.item for job in jobs])
+            with self._transaction() as transaction:
+                results = self._write(transaction, [job.item for job in jobs])
                 written = True
         except Exception as error:
             # One bad item must not fail its neighbours. But a commit that failed may have

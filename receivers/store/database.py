@@ -11,7 +11,8 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from receivers.protocol.contract import Rejection, SetupError
+from receivers.protocol.contract import SetupError
+from receivers.protocol.errors import StoreUnavailable
 from receivers.support.text import printable
 
 LOCK_SECONDS = 2  # the longest wait for someone else's lock
@@ -25,12 +26,8 @@ def cause(error: BaseException) -> str:
     return printable(str(getattr(error, "orig", None) or error).strip().partition("\n")[0])
 
 
-def unavailable(why: str) -> Rejection:
-    return Rejection("database_unavailable", f"The database {why}. Try again: a repeat is safe.")
-
-
-def failed(error: SQLAlchemyError) -> Rejection:
-    return unavailable(f"failed ({cause(error)})")
+def failed(error: SQLAlchemyError) -> StoreUnavailable:
+    return StoreUnavailable(f"failed ({cause(error)})")
 
 
 class Database:
@@ -65,7 +62,7 @@ class Database:
             return
         # SQLite's busy handler sleeps and polls, so our own threads queue here instead.
         if not self._sqlite_turn.acquire(timeout=2 * LOCK_SECONDS):
-            raise unavailable("is locked")
+            raise StoreUnavailable("is locked")
         try:
             with self.engine.begin() as connection:
                 # A deferred transaction would let several callbacks read "running" and all win.

@@ -1,19 +1,19 @@
-"""The hot path: lock a batch's runs, let each callback decide, and write runs and events."""
+"""What a callback needs of the database: lock its run, then write the run and the event."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
 from msgspec.structs import asdict
 from sqlalchemy import Connection, Dialect, Executable, bindparam, insert, select, update
 
-from receivers.core.records import Decision, RunRecord
+from receivers.core.records import RunRecord
 from receivers.protocol import jsontext
+from receivers.protocol.api import Event
+from receivers.protocol.contract import Status
 from receivers.store.bulk import Bulk
 from receivers.store.tables import events, runs
 from receivers.support.text import cut
-
-Decide = Callable[[RunRecord | None], Decision]
 
 BRIEF_CHARACTERS = 1000
 
@@ -51,32 +51,40 @@ def _locking(count: int) -> Executable:
     )
 
 
-class Journal:
+class Statements:
+    """The journal's writes, compiled once."""
+
     def __init__(self, dialect: Dialect) -> None:
         one_run = update(runs).where(runs.c.number == bindparam("key"))
-        self._count = Bulk(one_run, _COUNTS, dialect)
-        self._move = Bulk(one_run, _COUNTS + _OUTCOME, dialect)
-        self._append = Bulk(insert(events), events.c.keys(), dialect)
+        self.count = Bulk(one_run, _COUNTS, dialect)
+        self.move = Bulk(one_run, _COUNTS + _OUTCOME, dialect)
+        self.append = Bulk(insert(events), events.c.keys(), dialect)
 
-    def write(self, connection: Connection, batch: Sequence[tuple[str, Decide]]) -> list[Decision]:
-        locked = lock(connection, {run_id for run_id, _ in batch})
-        status_before = {run.id: run.status for run in locked.values()}
-        outcomes, entries = [], []
-        for run_id, decide in batch:
-            run = locked.get(run_id)
-            outcomes.append(outcome := decide(run))
-            if run and outcome.event:
-                entries.append(
-                    dict(asdict(outcome.event), run_number=run.number, body=outcome.body)
-                )
 
-        # Only a run that moved has its outcome written, so a late callback cannot touch one.
-        moved = [run for run in locked.values() if run.status != status_before[run.id]]
-        stayed = [run for run in locked.values() if run.status == status_before[run.id]]
-        self._move.execute(connection, [_counts(run) | _outcome(run) for run in moved])
-        self._count.execute(connection, [_counts(run) for run in stayed])
-        self._append.execute(connection, entries)
-        return outcomes
+class Journal:
+    """One transaction: `lock` the runs, change them and `add` their events, then `save`."""
+
+    def __init__(self, connection: Connection, statements: Statements) -> None:
+        self._connection = connection
+        self._statements = statements
+        self._locked: list[tuple[RunRecord, Status]] = []
+        self._entries: list[dict[str, Any]] = []
+
+    def lock(self, run_ids: Collection[str]) -> dict[str, RunRecord]:
+        locked = lock(self._connection, run_ids)
+        self._locked += [(run, run.status) for run in locked.values()]
+        return locked
+
+    def add(self, run: RunRecord, event: Event, body: bytes | None) -> None:
+        self._entries.append(dict(asdict(event), run_number=run.number, body=body))
+
+    def save(self) -> None:
+        # Only a run that moved has its outcome written, so a late callback cannot change one.
+        moved = [_counts(run) | _outcome(run) for run, was in self._locked if run.status != was]
+        stayed = [_counts(run) for run, was in self._locked if run.status == was]
+        self._statements.move.execute(self._connection, moved)
+        self._statements.count.execute(self._connection, stayed)
+        self._statements.append.execute(self._connection, self._entries)
 
 
 def _counts(run: RunRecord) -> dict[str, Any]:

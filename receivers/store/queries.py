@@ -2,16 +2,15 @@
 
 import re
 import secrets
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import asdict
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Select,
     delete,
     func,
     insert,
@@ -20,19 +19,17 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
-from receivers.core.records import Decision, RunRecord, now
+from receivers.core.records import RunRecord, now
 from receivers.protocol.api import Event, PageQuery, RunQuery, Unmatched
 from receivers.protocol.contract import ACCEPTED_EFFECTS, Status
 from receivers.store import journal, schema
-from receivers.store.batcher import ANSWER_SECONDS, Batcher
-from receivers.store.database import CONNECTIONS, Database, failed, unavailable
+from receivers.store.batcher import Batcher, Item, Result
+from receivers.store.database import Database, failed
+from receivers.store.executor import AnySelect, Executor
 from receivers.store.tables import events, runs, unmatched
 
 MAX_UNMATCHED = 200
 _PATH_EVENTS = 500  # so that a run with a million events is drawn as quickly as any
-
-T = TypeVar("T")
-AnySelect = Select[*tuple[Any, ...]]
 
 _RUN_COLUMNS = [*journal.LOCKED_COLUMNS, runs.c.created_at, runs.c.closed_at]
 _BRIEF_RUNS = select(*_RUN_COLUMNS, runs.c.brief_diagnostics)
@@ -48,22 +45,23 @@ class Store:
     def __init__(self, address: str) -> None:
         self._database = Database(address)
         schema.migrate(self._database)
-        write = journal.Journal(self._database.engine.dialect).write
-        self._batcher = Batcher(self._database.writing, write)
-        # Queries run on these threads so that a request can give up on a frozen database.
-        self._workers = ThreadPoolExecutor(CONNECTIONS - 1, thread_name_prefix="query")
+        self._statements = journal.Statements(self._database.engine.dialect)
+        self._executor = Executor(self._database)
+        self._read, self._write = self._executor.read, self._executor.write
+        self._writers: list[Batcher[Any, Any, Any]] = []
 
     def close(self) -> None:
-        self._batcher.close()
-        self._workers.shutdown(wait=False, cancel_futures=True)
+        for writer in self._writers:
+            writer.close()
+        self._executor.close()
         self._database.engine.dispose()
 
-    def journal(self, run_id: str, decide: journal.Decide) -> Decision:
-        """Lock the run, call `decide` (again on a retry), and commit the run with its event."""
-        try:
-            return self._batcher.submit((run_id, decide))
-        except SQLAlchemyError as error:
-            raise failed(error) from None
+    def writer(
+        self, write: Callable[[journal.Journal, Sequence[Item]], Sequence[Result]]
+    ) -> Batcher[journal.Journal, Item, Result]:
+        """A queue whose waiting items are given to `write` together, in one transaction."""
+        self._writers.append(writer := Batcher(self._journal, write))
+        return writer
 
     def add_run(self, run: RunRecord) -> bool:
         """False if the id is in use."""
@@ -150,6 +148,12 @@ class Store:
         chosen = (events.c.run_number == run.number) & events.c.seq.in_(seqs)
         return dict(self._read(select(events.c.seq, start).where(chosen)))
 
+    def closings(self, run: RunRecord, size: int) -> list[bytes]:
+        """The first `size` bytes of the body of each event that closed the run."""
+        start = func.substr(events.c.body, 1, size, type_=events.c.body.type)
+        chosen = (events.c.run_number == run.number) & (events.c.effect == "closed")
+        return [row[0] for row in self._read(select(start).where(chosen).order_by(events.c.seq))]
+
     def path(self, run: RunRecord) -> set[tuple[str, Status]]:
         """Each rule that the run's first events came to, with the status it was in."""
         moves = select(events.c.rule, events.c.status_before).distinct()
@@ -190,29 +194,11 @@ class Store:
         rows = self._read(statement.limit(limit + 1))
         return rows[:limit], getattr(rows[limit - 1], key) if len(rows) > limit else None
 
-    def _read(self, statement: AnySelect) -> Sequence[Any]:
-        def work() -> Sequence[Any]:
-            with self._database.engine.connect() as connection:
-                return connection.execute(statement).all()
-
-        return self._in_time(work)
-
-    def _write(self, write: Callable[[Connection], T]) -> T:
-        def work() -> T:
-            with self._database.writing() as connection:
-                return write(connection)
-
-        return self._in_time(work)
-
-    def _in_time(self, work: Callable[[], T]) -> T:
-        future = self._workers.submit(work)
+    @contextmanager
+    def _journal(self) -> Iterator[journal.Journal]:
         try:
-            return future.result(ANSWER_SECONDS)
-        except TimeoutError:
-            future.cancel()
-            raise unavailable(f"did not answer in {ANSWER_SECONDS} s") from None
-        except IntegrityError:
-            raise
+            with self._database.writing() as connection:
+                yield journal.Journal(connection, self._statements)
         except SQLAlchemyError as error:
             raise failed(error) from None
 

@@ -1,6 +1,7 @@
-"""POST /{profile}/runs/{run id}/{callback}"""
+"""The callback routes. `receive` shows one callback's whole way: take in, apply, answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 from flask import Blueprint, Response, request
@@ -8,11 +9,12 @@ from werkzeug.routing import BaseConverter
 
 from receivers.core import validators
 from receivers.core.records import Attempt
+from receivers.protocol import jsontext
 from receivers.protocol.api import Accepted, Event
-from receivers.protocol.contract import Rejection
+from receivers.protocol.errors import ErrorReply, RequestError
+from receivers.protocol.profile import RUN, Profile
 from receivers.protocol.settings import DROP_CONNECTION
 from receivers.service.operations import Service
-from receivers.service.waiting import Seat
 from receivers.support import tokens
 from receivers.web.errors import note_unmatched
 from receivers.web.intake import Bodies
@@ -20,60 +22,85 @@ from receivers.web.replies import problem_reply
 
 
 class ProfileConverter(BaseConverter):
-    """Any first segment but the control API's, so that a wrong profile gets `unknown_run`."""
+    """Any first segment except the control API's, so that a wrong profile gets `unknown_run`."""
 
     regex = "(?!_control$)[^/]+"
     part_isolating = True
 
 
 def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
-    routes = Blueprint("callbacks", __name__)
     max_body = service.settings.max_body
     bodies = Bodies(max_body)
 
-    def apply(
-        profile: str, run_id: str, callback: str, token: str | None, seat: Seat
-    ) -> tuple[Event | None, Rejection | None]:
-        environ = request.environ
-        encoding = environ.get("HTTP_CONTENT_ENCODING")
-        try:
-            with bodies.read(environ) as body:
-                attempt = Attempt(
-                    profile=profile,
-                    run_id=run_id,
-                    callback=callback,
-                    token=token,
-                    body=body,
-                    payload=validators.read_payload(body, encoding, max_body, token),
-                    user_agent=environ.get("HTTP_USER_AGENT"),
-                    content_type=environ.get("CONTENT_TYPE"),
-                    trailing_slash=environ["PATH_INFO"].endswith("/"),
-                    can_drop=DROP_CONNECTION in environ,
-                )
-                return service.receive(attempt, seat)
-        except Rejection as busy:
-            return None, busy.with_traceback(None)
-
-    @routes.post("/<profile:profile>/runs/<run_id>/<callback>")
-    def receive(profile: str, run_id: str, callback: str) -> Response:
+    def receive(profile: str, run_id: str, callback: str, path: str | None = None) -> Response:
+        """`path` is the callback's own path, or None if the request only resembles a callback."""
         environ = request.environ
         token = tokens.bearer(environ.get("HTTP_AUTHORIZATION"))
+        event: Event | None = None
+        error: ErrorReply | None
         with service.room.seat() as seat:
-            event, rejection = apply(profile, run_id, callback, token, seat)
+            try:
+                with take_in(profile, run_id, callback, path, token) as attempt:
+                    event, error = service.callbacks.receive(attempt, seat)
+                del attempt  # A delayed reply must not keep a large body in memory.
+            except RequestError as busy:
+                error = busy.with_traceback(None)
             where = validators.storable(f"{profile} {run_id} {callback}", token)
-            log(f"{where}: {event or rejection}")
+            log(f"{where}: {event or error}")
             if event and event.fault and event.fault.delay:
                 service.room.delay(event.fault.delay)
         if event and event.fault and event.fault.drop:
             environ[DROP_CONNECTION]()
-        if rejection:
-            if rejection.code in ("unknown_run", "unknown_callback"):
-                note_unmatched(service, rejection)
-            return problem_reply(rejection, service.settings)
+        if error:
+            if error.code in ("unknown_run", "unknown_callback"):
+                note_unmatched(service, error)
+            return problem_reply(error, service.settings)
         assert event
-        accepted = Accepted(
-            event.status_after, event.effect, event.rule, event.mark, event.warnings
-        )
-        return Response(msgspec.json.encode(accepted) + b"\n", content_type="application/json")
+        return _accepted_reply(service.profiles[profile], event)
 
+    @contextmanager
+    def take_in(
+        profile: str, run_id: str, callback: str, path: str | None, token: str | None
+    ) -> Iterator[Attempt]:
+        environ = request.environ
+        encoding = environ.get("HTTP_CONTENT_ENCODING")
+        requires = service.profiles[profile].callbacks[callback].requires if path else ()
+        with bodies.read(environ) as body:
+            yield Attempt(
+                profile=profile,
+                run_id=run_id,
+                callback=callback,
+                token=token,
+                body=body,
+                payload=validators.read_payload(body, encoding, max_body, token, requires),
+                user_agent=environ.get("HTTP_USER_AGENT"),
+                content_type=environ.get("CONTENT_TYPE"),
+                on_its_path=path is not None,
+                trailing_slash=environ["PATH_INFO"].endswith("/") != (path or "").endswith("/"),
+                can_drop=DROP_CONNECTION in environ,
+            )
+
+    routes = Blueprint("callbacks", __name__)
+    for profile in service.profiles.values():
+        for callback in profile.callbacks:
+            path = profile.path(callback)
+            routes.post(
+                path.replace(RUN, "<run_id>"),
+                endpoint=f"{profile.name} {callback}",
+                defaults={"profile": profile.name, "callback": callback, "path": path},
+            )(receive)
+    # A wrong profile or callback in the default form gets a reply that says what is right.
+    routes.post("/<profile:profile>/runs/<run_id>/<callback>")(receive)
     return routes
+
+
+def _accepted_reply(profile: Profile, event: Event) -> Response:
+    reply = Response(status=profile.accepted_status, content_type="application/json")
+    if not profile.answers_with_body:
+        del reply.content_type
+    elif profile.accepted_body is not None:
+        reply.set_data(jsontext.dumps(profile.accepted_body) + "\n")
+    else:
+        ours = Accepted(event.status_after, event.effect, event.rule, event.mark, event.warnings)
+        reply.set_data(msgspec.json.encode(ours) + b"\n")
+    return reply

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from receivers import __version__
 from receivers.core.records import RunRecord
+from receivers.protocol import samples
 from receivers.protocol.api import (
     CreatedRun,
     EventPage,
@@ -14,6 +15,7 @@ from receivers.protocol.api import (
     NewRun,
     PageQuery,
     Run,
+    RunDetail,
     RunPage,
     RunPatch,
     RunQuery,
@@ -21,7 +23,7 @@ from receivers.protocol.api import (
     WaitQuery,
     WaitResult,
 )
-from receivers.protocol.contract import Rejection
+from receivers.protocol.errors import ControlError
 from receivers.protocol.settings import DROP_CONNECTION
 from receivers.service.operations import Service
 from receivers.web import intake
@@ -29,29 +31,49 @@ from receivers.web.replies import json_reply, own_url, public_url
 
 
 def describe(service: Service, run: RunRecord) -> Run:
-    profile = service.profiles[run.profile]
-    url = f"{public_url(service.settings)}/{run.profile}/runs/{run.id}"
+    """A run of a profile that is no longer configured has no callbacks."""
+    profile = service.profiles.get(run.profile)
+    url = public_url(service.settings)
+    urls = {name: url + profile.path(name, run.id) for name in profile.callbacks} if profile else {}
+    kinds = [*service.reason_kinds, *(profile.reason_kinds if profile else ()), *run.reason_kinds]
     return Run(
         id=run.id,
         profile=run.profile,
         status=run.status,
         task_id=run.task_id,
-        callbacks={name: f"{url}/{name}" for name in profile.callbacks},
+        callbacks=urls,
+        roles=profile.roles if profile else {},
         closed_by=run.closed_by,
-        turn=("closed" if run.closed_by else "open") if profile.has_turn else None,
+        turn=("closed" if run.closed_by else "open") if profile and profile.has_turn else None,
         diagnostics=run.diagnostics,
         created_at=run.created_at,
         closed_at=run.closed_at,
         diagnosis=run.diagnosis,
         refusals=run.refused,
-        reason_kinds=list(dict.fromkeys([*service.reason_kinds, *run.reason_kinds])),
+        reason_kinds=list(dict.fromkeys(kinds)),
         faults=run.faults,
     )
 
 
 def create(service: Service, new: NewRun) -> CreatedRun:
     run, token = service.create_run(new, can_drop=DROP_CONNECTION in request.environ)
-    return CreatedRun(**asdict(describe(service, run)), token=token)
+    return with_token(service, run, token)
+
+
+def with_token(service: Service, run: RunRecord, token: str) -> CreatedRun:
+    return CreatedRun(**asdict(_in_detail(service, run)), token=token)
+
+
+def _in_detail(service: Service, run: RunRecord) -> RunDetail:
+    closings, result = service.outcome(run)
+    detail = RunDetail(
+        **asdict(describe(service, run)), result=result, closings=closings, events=run.last_seq
+    )
+    for name in detail.callbacks:
+        detail.samples[name] = samples.body(
+            service.profiles[run.profile], name, run.task_id, run.id
+        )
+    return detail
 
 
 def health_blueprint(service: Service) -> Blueprint:
@@ -90,7 +112,7 @@ def blueprint(service: Service) -> Blueprint:
     @routes.get("/runs/<run_id>")
     def get_run(run_id: str) -> Response:
         intake.no_query()
-        return json_reply(describe(service, service.run(run_id)))
+        return json_reply(_in_detail(service, service.run(run_id)))
 
     @routes.patch("/runs/<run_id>")
     def patch_run(run_id: str) -> Response:
@@ -117,7 +139,7 @@ def blueprint(service: Service) -> Blueprint:
         run = service.run(run_id, brief=True)
         body = service.store.body(run, seq) if seq <= run.last_seq else None
         if body is None:
-            raise Rejection(
+            raise ControlError(
                 "unknown_event",
                 f"There is no body for event {seq} of {run.last_seq}. None is kept for an attempt "
                 "that lacked the run's token or was over the size limit.",

@@ -7,48 +7,48 @@ from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from receivers.core import validators
-from receivers.protocol.contract import Rejection
+from receivers.protocol.errors import ErrorReply, RequestError
 from receivers.service.operations import Service
 from receivers.support import tokens
 from receivers.web.replies import problem_reply
 
 
-def note_unmatched(service: Service, why: Rejection) -> None:
+def note_unmatched(service: Service, why: ErrorReply) -> None:
     # The query string is left out: it is where a misplaced token would be.
-    with suppress(Rejection):  # the 404 stands even when the database is down
+    with suppress(RequestError):  # the 404 stands even when the database is down
         service.note_unmatched(
             request.method, request.path, request.headers.get("User-Agent"), _token(), why
         )
 
 
 def register(app: Flask, service: Service, log: Callable[[str], None]) -> None:
-    @app.errorhandler(Rejection)
-    def refuse(rejection: Rejection) -> Response:
-        return problem_reply(rejection, service.settings)
+    @app.errorhandler(RequestError)
+    def refuse(reply: ErrorReply) -> Response:
+        return problem_reply(reply, service.settings)
 
     @app.errorhandler(HTTPException)
     def misrouted(error: HTTPException) -> Response:
         if isinstance(error, MethodNotAllowed):
             allowed = ", ".join(sorted(error.valid_methods or ()))
             detail = f"{_request_line()}: this path takes only {allowed}."
-            rejection = Rejection("method_not_allowed", detail, headers={"Allow": allowed})
+            reply = ErrorReply("method_not_allowed", detail, headers={"Allow": allowed})
         elif isinstance(error, NotFound):
-            rejection = Rejection(
+            reply = ErrorReply(
                 "unknown_route",
                 f"{_request_line()}: nothing is served here. A callback goes to "
-                "/{profile}/runs/{run id}/{callback}; /openapi.json lists the rest.",
+                "a URL from its run's `callbacks`, and /openapi.json lists every path.",
             )
         else:
-            return refuse(Rejection("bad_request", str(error.description), status=error.code))
+            return refuse(ErrorReply("bad_request", str(error.description), status=error.code))
         if not request.path.startswith("/_control/"):
-            log(str(rejection))
-            note_unmatched(service, rejection)
-        return refuse(rejection)
+            log(str(reply))
+            note_unmatched(service, reply)
+        return refuse(reply)
 
     @app.errorhandler(Exception)
     def crashed(error: Exception) -> Response:
         app.logger.error("%s failed", _request_line(), exc_info=error)
-        return refuse(Rejection("internal_error", "The receivers failed. Their log says why."))
+        return refuse(ErrorReply("internal_error", "The receivers failed. Their log says why."))
 
 
 def _token() -> str | None:

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from flask import Blueprint, Response, request
 
-from receivers.protocol.contract import Rejection
+from receivers.protocol.errors import ControlError
 from receivers.protocol.settings import Settings, is_loopback
 from receivers.support import tokens
 from receivers.support.text import quote
@@ -48,7 +48,7 @@ def check_same_origin(settings: Settings) -> None:
     if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin" or (
         origin is not None and origin.partition("://")[2] not in ours
     ):
-        raise Rejection(
+        raise ControlError(
             "cross_site_form", "This form came from another site. Use the inspector's own form."
         )
 
@@ -58,7 +58,7 @@ def _check_admin_token(admin_token: str) -> None:
     if sent is None and request.authorization:
         sent = request.authorization.password  # a browser sends it as a Basic password
     if sent is None or not tokens.matches(sent, tokens.digest(admin_token)):
-        raise Rejection(
+        raise ControlError(
             "admin_token_required",
             "The admin token is missing or wrong. Send `Authorization: Bearer <admin token>`, "
             "pass --admin-token, or give it to a browser as the password, with any user name.",
@@ -69,7 +69,7 @@ def _check_host() -> None:
     """Stop DNS rebinding: a site whose name resolves to 127.0.0.1 still sends that name as Host."""
     host = request.headers.get("Host", "")
     if not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
-        raise Rejection(
+        raise ControlError(
             "forbidden_host",
             f"Host is {quote(host)}. Use 127.0.0.1 or localhost, or start the receivers with "
             "--admin-token to serve other hosts.",

@@ -10,7 +10,8 @@ from flask import request
 
 from receivers.core import validators
 from receivers.protocol import jsontext
-from receivers.protocol.contract import Flaw, Rejection
+from receivers.protocol.api import FieldError
+from receivers.protocol.errors import ControlError, Overloaded
 from receivers.protocol.settings import MAX_CONTROL_BODY
 from receivers.support import hints
 from receivers.support.text import cut, either, printable, quote
@@ -55,7 +56,7 @@ class Bodies:
             admitted = self._turn.acquire(timeout=LARGE_WAIT_SECONDS)
             self._line.release()
         if not admitted:
-            raise Rejection("overloaded", "Too many large bodies are arriving at once. Try again.")
+            raise Overloaded("Too many large bodies are arriving at once")
         try:
             yield
         finally:
@@ -64,16 +65,19 @@ class Bodies:
 
 def control_body(shape: type[Shape]) -> Shape:
     if not validators.is_json(request.content_type):  # a web page can post the others unasked
-        raise Rejection(
+        raise ControlError(
             "unsupported_media_type",
             f"Content-Type is {quote(request.content_type)}. Send application/json.",
         )
     with Bodies(MAX_CONTROL_BODY).read(request.environ) as body:
         if body is None:
-            raise validators.body_too_large(MAX_CONTROL_BODY)
+            raise ControlError("body_too_large", validators.body_too_large(MAX_CONTROL_BODY))
+    try:
         document = jsontext.parse(body)
+    except jsontext.MalformedJson as error:
+        raise ControlError("malformed_json", validators.malformed_json(error)) from None
     if not isinstance(document, dict):
-        raise Rejection("invalid_request", "The body is not an object. Send a JSON object.")
+        raise ControlError("invalid_request", "The body is not an object. Send a JSON object.")
     return convert(document, shape, strict=True)
 
 
@@ -87,10 +91,10 @@ def no_query() -> None:
 
 
 def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) -> Shape:
-    """Convert field by field, so that a 422 lists every fault and not just the first."""
+    """Convert field by field, so that a 422 lists every error and not just the first."""
     fields = {field.name: field for field in msgspec.structs.fields(shape)}
-    flaws = [
-        Flaw("invalid_request", name, f"{name} is missing. Add it.")
+    errors = [
+        FieldError("invalid_request", name, f"{name} is missing. Add it.")
         for name, field in fields.items()
         if field.required and name not in document
     ]
@@ -99,7 +103,7 @@ def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) ->
         if name not in fields:
             mend = f"Use {either(fields)}" if fields else "This call takes none"
             detail = f"{quote(name)} is not a known key. {mend}."
-            flaws.append(Flaw("invalid_request", printable(cut(name, 120)), detail))
+            errors.append(FieldError("invalid_request", printable(cut(name, 120)), detail))
             continue
         try:
             values[name] = msgspec.convert(value, fields[name].type, strict=strict)
@@ -107,7 +111,7 @@ def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) ->
         except (msgspec.ValidationError, UnicodeError) as error:
             why = printable(cut(str(error), 300)).replace("`$", f"`{name}")
             hint = hints.allowed(error, fields[name].type)
-            flaws.append(Flaw("invalid_request", name, f"{name}: {why}.{hint}"))
-    if flaws:
-        raise Rejection.listing(flaws[:20])
+            errors.append(FieldError("invalid_request", name, f"{name}: {why}.{hint}"))
+    if errors:
+        raise ControlError.listing(errors[:20])
     return shape(**values)

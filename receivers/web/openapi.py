@@ -1,16 +1,16 @@
-"""OpenAPI 3.1, with every schema generated from the types in receivers.api."""
+"""OpenAPI 3.1, with every schema generated from the types in protocol/api.py."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from http import HTTPStatus
+from http.client import responses as phrases
 from typing import Any, NamedTuple
 
 import msgspec
 
 from receivers import __version__
 from receivers.protocol import api
-from receivers.protocol.contract import ERRORS, PLATFORM_TERMINAL, REJECTIONS
-from receivers.protocol.profile import Profile
+from receivers.protocol.contract import CALLBACK_KINDS, ERRORS, REJECTIONS
+from receivers.protocol.profile import Callback, Profile
 
 _RUN = "/_control/runs/{id}"
 _GUARD = ("admin_token_required", "forbidden_host", "unknown_route", "database_unavailable")
@@ -28,6 +28,7 @@ class _Call(NamedTuple):
     body: Any = None
     query: Any = None
     errors: Sequence[str] = ()
+    declared: Callback | None = None  # Set for a callback.
 
 
 # fmt: off
@@ -36,7 +37,7 @@ _CONTROL = [
           errors=["run_exists", "drop_unsupported"]),
     _Call("get", "/_control/runs", "list_runs", "List runs, newest first", 200, api.RunPage,
           query=api.RunQuery),
-    _Call("get", _RUN, "get_run", "Read a run", 200, api.Run),
+    _Call("get", _RUN, "get_run", "Read a run", 200, api.RunDetail),
     _Call("patch", _RUN, "update_run", "Set a run's task id, decoys or faults", 200, api.Run,
           api.RunPatch, errors=["task_id_locked", "drop_unsupported"]),
     _Call("delete", _RUN, "delete_run", "Remove a run and its events", 204),
@@ -75,7 +76,7 @@ def document(profiles: Mapping[str, Profile], reason_kinds: Sequence[str]) -> di
     for tag, security, call in _calls(profiles):
         operation = _operation(call, schemas)
         operation.update(tags=[tag], security=security)
-        if tag in profiles:
+        if call.declared:
             operation["responses"]["default"] = _refusal(["injected_fault"], schemas)
         paths.setdefault(call.path, {})[call.method] = operation
 
@@ -103,14 +104,17 @@ def document(profiles: Mapping[str, Profile], reason_kinds: Sequence[str]) -> di
 
 def _calls(profiles: Mapping[str, Profile]) -> Iterator[tuple[str, list[Any], _Call]]:
     for name, profile in profiles.items():
-        for callback, kind in profile.callbacks.items():
+        for callback, role in profile.roles.items():
+            reply = api.Accepted if profile.accepted_body is None else Any
             call = _Call(
                 "post",
-                f"/{name}/runs/{{id}}/{callback}",
+                profile.path(callback, "{id}"),
                 f"{name}_{callback}",
-                f"{profile.title}'s {callback} ({kind})",
-                reply=api.Accepted,
-                body=api.PlatformTerminal if callback == PLATFORM_TERMINAL else dict[str, Any],
+                f"{profile.title}'s {callback} ({CALLBACK_KINDS[role]})",
+                status=profile.accepted_status,
+                reply=reply if profile.answers_with_body else None,
+                body=api.PlatformTerminal if role == "notice" else dict[str, Any],
+                declared=profile.callbacks[callback],
                 errors=[*REJECTIONS, "overloaded", "database_unavailable"],
             )
             yield name, [{"runToken": []}], call
@@ -133,7 +137,7 @@ def _operation(call: _Call, schemas: _Schemas) -> dict[str, Any]:
             for field in msgspec.structs.fields(call.query)
         ]
     responses = {
-        str(call.status): {"description": HTTPStatus(call.status).phrase}
+        str(call.status): {"description": phrases.get(call.status, "Accepted")}
         | schemas.content(call.reply)
     }
     for status in sorted({ERRORS[code].status for code in call.errors}):
@@ -145,9 +149,13 @@ def _operation(call: _Call, schemas: _Schemas) -> dict[str, Any]:
         "parameters": parameters,
         "responses": responses,
     }
-    if call.body:
-        return operation | {"requestBody": {"required": True} | schemas.content(call.body)}
-    return operation
+    if not call.body:
+        return operation
+    content = schemas.content(call.body)
+    if call.declared and call.declared.requires:
+        media = content["content"]["application/json"]
+        media["schema"] = {"allOf": [media["schema"], {"required": list(call.declared.requires)}]}
+    return operation | {"requestBody": {"required": True} | content}
 
 
 def _not_null(schema: dict[str, Any]) -> dict[str, Any]:

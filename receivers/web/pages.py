@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from flask import Blueprint, Response, render_template, request
 
 from receivers import __version__
-from receivers.protocol.contract import Rejection
+from receivers.protocol.errors import RequestError
 from receivers.protocol.settings import MAX_CONTROL_BODY, Settings
 from receivers.support.text import counted
 from receivers.web import diagram, display, guard, intake
@@ -26,11 +26,11 @@ def blueprint(settings: Settings) -> Blueprint:
     pages.add_app_template_global(diagram.lay_out)
     pages.context_processor(lambda: {"version": __version__})
 
-    @pages.errorhandler(Rejection)
-    def refuse(rejection: Rejection) -> Response:
-        reply = problem_reply(rejection, settings)
+    @pages.errorhandler(RequestError)
+    def refuse(error: RequestError) -> Response:
+        reply = problem_reply(error, settings)
         if "text/html" in request.headers.get("Accept", ""):
-            reply.set_data(render_template("error.html", rejection=rejection))
+            reply.set_data(render_template("error.html", error=error))
             reply.content_type = "text/html; charset=utf-8"
         return reply
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from flask import Blueprint, Response, render_template, request
 
-from receivers.protocol.contract import Rejection
+from receivers.protocol.errors import ControlError
 from receivers.service.operations import Service
 from receivers.spec import playground
 from receivers.support.text import either
@@ -21,7 +21,7 @@ def add_views(pages: Blueprint, service: Service, content: Callable[[], dict[str
     def spec() -> str:
         steps = request.args.getlist("step")
         if len(steps) > playground.MAX_STEPS or not set(steps) <= set(playground.CHOICES):
-            raise Rejection(
+            raise ControlError(
                 "invalid_request",
                 f"The playground takes up to {playground.MAX_STEPS} steps, each "
                 f"{either(playground.CHOICES)}.",

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 from flask import Response, request
 
 from receivers.protocol import jsontext
-from receivers.protocol.api import PROBLEM_JSON, Problem
-from receivers.protocol.contract import Rejection
+from receivers.protocol.api import PROBLEM_JSON
+from receivers.protocol.errors import ErrorReply
 from receivers.protocol.settings import Settings
 
 
@@ -14,17 +14,17 @@ def json_reply(value: object, status: int = 200) -> Response:
     return Response(jsontext.dumps(value) + "\n", status, content_type="application/json")
 
 
-def problem_reply(rejection: Rejection, settings: Settings) -> Response:
-    body = jsontext.dumps(Problem.of(rejection, public_url(settings))) + "\n"
-    reply = Response(body, rejection.status, rejection.headers, content_type=PROBLEM_JSON)
+def problem_reply(error: ErrorReply, settings: Settings) -> Response:
+    body = jsontext.dumps(error.problem(public_url(settings))) + "\n"
+    reply = Response(body, error.status, error.headers, content_type=PROBLEM_JSON)
     reply.headers["X-Content-Type-Options"] = "nosniff"
-    if rejection.status == 401:
+    if error.status == 401:
         # RFC 6750 section 3.1: no error code for a request that sent no token.
-        error = ', error="invalid_token"' if rejection.code == "invalid_token" else ""
-        reply.headers.add("WWW-Authenticate", f'Bearer realm="receivers"{error}')
-        if rejection.code == "admin_token_required":  # makes a browser ask for it
+        reason = ', error="invalid_token"' if error.code == "invalid_token" else ""
+        reply.headers.add("WWW-Authenticate", f'Bearer realm="receivers"{reason}')
+        if error.code == "admin_token_required":  # makes a browser ask for it
             reply.headers.add("WWW-Authenticate", 'Basic realm="receivers"')
-    elif rejection.status == 405:
+    elif error.status == 405:
         reply.headers.setdefault("Allow", "POST")
     return reply
 

@@ -4,13 +4,12 @@ from typing import Annotated, Literal, NamedTuple
 
 from flask import Blueprint, redirect, render_template, request, url_for
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
 from werkzeug import Response
 
 from receivers.core.reception import MAX_UNAUTHENTICATED_EVENTS
 from receivers.core.records import RunRecord
 from receivers.protocol import samples
-from receivers.protocol.api import CreatedRun, Event, NewRun
+from receivers.protocol.api import Event, NewRun
 from receivers.protocol.contract import INITIAL_STATUS
 from receivers.service.operations import Service
 from receivers.store import Store
@@ -74,11 +73,11 @@ def add_views(pages: Blueprint, service: Service) -> None:
         return tokens.digest(repr(shown))[:16]
 
     def render(run: RunRecord, query: TimelineQuery, token: str | None = None) -> str:
-        profile = service.profiles[run.profile]
+        profile = service.profiles.get(run.profile)
         described = control.describe(service, run)
         timeline = _timeline(store, run, query)
         path = store.path(run) | {(event.rule, event.status_before) for event in timeline.events}
-        if run.closed_by:
+        if run.closed_by and profile:
             path.add((profile.moves[INITIAL_STATUS, run.closed_by].rule.id, INITIAL_STATUS))
         return render_template(
             "run.html",
@@ -93,7 +92,7 @@ def add_views(pages: Blueprint, service: Service) -> None:
             listed_at_most=MAX_UNAUTHENTICATED_EVENTS,
             etag=version(run),
             token=token,
-            curl=token and samples.curl_line(CreatedRun(**asdict(described), token=token)),
+            curl=token and profile and samples.curl_line(control.with_token(service, run, token)),
         )
 
 

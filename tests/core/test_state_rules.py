@@ -9,7 +9,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from receivers.protocol.profile import ANY, Profile, Rule
+from receivers.protocol.profile import ANY, Callback, Profile, Rule
 from tests.helpers import post
 
 REACHED_BY = {
@@ -152,8 +152,8 @@ def test_random_sequences_close_a_run_once(new_run, client):
 @pytest.mark.parametrize(
     ("late", "complaint"),
     [
-        (Rule("x-late", ("done",), "failed", None, "event_only", "assumed"), "result when done"),
-        (Rule("x-late", ("done",), ANY, "running", "updated", "assumed"), "leaves the terminal"),
+        (Rule("x-late", ("done",), "failed", None, "assumed"), "result when done"),
+        (Rule("x-late", ("done",), ANY, "running", "assumed"), "leaves the terminal"),
     ],
 )
 def test_a_table_with_a_gap_or_a_way_back_is_refused(late, complaint, tmp_path):
@@ -161,8 +161,8 @@ def test_a_table_with_a_gap_or_a_way_back_is_refused(late, complaint, tmp_path):
         Profile(
             name="x",
             title="X",
-            callbacks={"result": "business_terminal", "failed": "business_terminal"},
-            rules=[Rule("x-any", ("running",), ANY, "done", "closed", "assumed"), late],
+            callbacks={"result": Callback("result"), "failed": Callback("failed")},
+            rules=[Rule("x-any", ("running",), ANY, "done", "assumed"), late],
             has_turn=False,
             red_lines="assumed",
             scenarios=tmp_path,

@@ -2,11 +2,10 @@ import re
 
 import pytest
 
-from receivers.app import PROFILES
 from receivers.client import Client
 from receivers.protocol import api, contract
 from receivers.spec.questions import QUESTIONS
-from tests.helpers import ROOT, cli, problem, request
+from tests.helpers import PROFILES, ROOT, cli, problem, request
 
 
 def test_the_committed_spec_is_what_the_code_writes():

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 import pytest
 from sqlalchemy import text
 
-from receivers.core.records import Decision
 from receivers.store import Store
 from receivers.store.database import Database
 from tests.conftest import POSTGRES
@@ -110,24 +109,21 @@ def test_one_bad_item_does_not_fail_its_batch(database):
     store = Store(database)
     calls = []
 
-    def decide(name):
-        def call(run):
+    def write(journal, names):
+        for name in names:
             calls.append(name)
             if name == "first":  # holds the writer until the others have queued as one batch
-                eventually(lambda: store._batcher._queue.qsize() == 3)
+                eventually(lambda: writer._queue.qsize() == 3)
             if name == "bad":
                 raise ZeroDivisionError
-            return Decision(None, name.encode(), None)
+        return [name.upper() for name in names]
 
-        return call
-
+    writer = store.writer(write)
     with ThreadPoolExecutor(4) as pool:
-        pool.submit(store.journal, "run", decide("first"))
+        pool.submit(writer.submit, "first")
         eventually(lambda: calls)
-        results = {
-            name: pool.submit(store.journal, "run", decide(name)) for name in ("a", "bad", "b")
-        }
+        results = {name: pool.submit(writer.submit, name) for name in ("a", "bad", "b")}
     store.close()
     assert calls.count("bad") == 2  # in the batch, then alone
     assert isinstance(results["bad"].exception(), ZeroDivisionError)
-    assert [results[name].result().body for name in "ab"] == [b"a", b"b"]
+    assert [results[name].result() for name in "ab"] == ["A", "B"]

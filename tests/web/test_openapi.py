@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from openapi_spec_validator import OpenAPIV31SpecValidator
 from schemathesis.specs.openapi import checks
 
-from receivers.app import PROFILES, create_app, create_service
+from receivers.app import create_app, create_service
 from receivers.protocol.settings import Settings
 from receivers.web import openapi
-from tests.helpers import post, request
+from tests.helpers import PROFILES, post, request
 
 CONFORMANCE = [
     checks.status_code_conformance,
@@ -34,7 +34,7 @@ def test_the_document_is_valid_openapi_3_1(document):
 
 
 def test_it_describes_every_control_route(database):
-    service = create_service(Settings(database))
+    service = create_service(Settings(database), PROFILES)
     served = {
         (method.lower(), re.sub(r"<(?:int:|run_)(\w+)>", r"{\1}", rule.rule))
         for rule in create_app(service, print).url_map.iter_rules()

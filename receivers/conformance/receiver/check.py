@@ -13,13 +13,13 @@ from receivers.client import Client, ClientError, run_path
 from receivers.conformance.files import read_scenarios
 from receivers.conformance.results import Finding, Result
 from receivers.protocol import jsontext, samples
-from receivers.protocol.contract import PLATFORM_TERMINAL, TERMINAL_STATUSES, Clause
+from receivers.protocol.contract import Clause
+from receivers.protocol.profile import Profile
 from receivers.support import tokens, transport
 from receivers.support.text import either, printable, quote
 
 _ANSWER_200 = Clause("accepted-200", "assumed", "An accepted callback gets 200, not another 2xx.")
 _CLOSED_TOO = Clause("closed-runs-too", "assumed", "A closed run refuses what an open one would.")
-_OPEN_STATUSES = ("running", "partial", "open")
 _TOKENS = {
     "none": "no token",
     "service": "a service token",
@@ -88,54 +88,57 @@ def play(
     timeout: float,
     clauses: Mapping[str, Clause],
     scenario: ReceiverScenario,
-    profile: str,
+    profile: Profile,
 ) -> Result:
     run, result = _open_run(client, profile), Result()
-    if (status := _outcome(client, run)) != "open":
+    if (status := _outcome(client, run, profile)) != "open":
         raise ClientError(f"A new run is already {status}.")
     for number, step in enumerate(scenario.steps, 1):
         http_status, said = _post(client, timeout, run, step, profile)
-        outcome = _outcome(client, run)
+        outcome = _outcome(client, run, profile)
         line = f"#{number} {step}: {http_status}, and the run is {outcome}. {said}"
         result.timeline.append(tokens.redact(line, run.token).strip())
-        findings = list(_judge(step, clauses[step.rule], http_status, outcome))
+        findings = list(_judge(step, clauses[step.rule], http_status, outcome, profile))
         result.findings += findings
         if any(finding.clause is not _ANSWER_200 for finding in findings):
             break  # the later steps would start from the wrong status
     return result
 
 
-def _judge(step: CallbackStep, clause: Clause, http_status: int, outcome: str) -> Iterator[Finding]:
-    if http_status != step.http_status:
+def _judge(
+    step: CallbackStep, clause: Clause, http_status: int, outcome: str, profile: Profile
+) -> Iterator[Finding]:
+    expected = profile.accepted_status if step.http_status == 200 else step.http_status
+    if http_status != expected:
         broken = clause
-        if step.http_status == 200 and 200 < http_status < 300:
+        if step.http_status == 200 and 200 <= http_status < 300:
             broken = _ANSWER_200
         elif step.http_status >= 400 and step.run != "open":
             broken = _CLOSED_TOO
-        happened = f"{step} got {http_status}; it should get {step.http_status}."
+        happened = f"{step} got {http_status}; it should get {expected}."
         yield Finding("status-code", broken, happened)
     if outcome != step.run:
         happened = f"After {step} the run is {outcome}; it should be {step.run}."
         yield Finding("run-status", clause, happened)
 
 
-def _open_run(client: Client, profile: str) -> _OpenedRun:
+def _open_run(client: Client, profile: Profile) -> _OpenedRun:
     task_id = f"task_Ab{secrets.token_hex(6)}"
-    run = client.call("POST", "/runs", _OpenedRun, {"profile": profile, "task_id": task_id})
+    run = client.call("POST", "/runs", _OpenedRun, {"profile": profile.name, "task_id": task_id})
     run.task_id = run.task_id or task_id  # a receiver may insist on its own
     return run
 
 
-def _outcome(client: Client, run: _OpenedRun) -> str:
+def _outcome(client: Client, run: _OpenedRun, profile: Profile) -> str:
     status = client.call("GET", run_path(str(run.id)), _RunStatus).status
-    if status not in (*_OPEN_STATUSES, *TERMINAL_STATUSES):
-        allowed = either((*_OPEN_STATUSES, *TERMINAL_STATUSES))
+    if status not in profile.status_names:
+        allowed = either(profile.status_names)
         raise ClientError(f"The run's status reads {quote(status)}. Report it as {allowed}.")
-    return "open" if status in _OPEN_STATUSES else status
+    return profile.status_names[status]
 
 
 def _post(
-    client: Client, timeout: float, run: _OpenedRun, step: CallbackStep, profile: str
+    client: Client, timeout: float, run: _OpenedRun, step: CallbackStep, profile: Profile
 ) -> tuple[int, str]:
     """The reply's status, and what a refusal said."""
     if step.callback not in run.callbacks:
@@ -151,10 +154,8 @@ def _post(
         "other-case": own_id.swapcase() if own_id.swapcase() != own_id else f"{own_id}a",
     }[step.task_id]
 
-    body: dict[str, object] = {"text": f"{step.callback} from the agent"}
-    if step.callback == PLATFORM_TERMINAL:
-        body = samples.notice(task_id, str(run.id))
-    elif step.task_id != "own":
+    body = samples.body(profile, step.callback, task_id, str(run.id))
+    if step.task_id != "own":
         body["task_id"] = task_id
     body = {name: value for name, value in (body | step.body).items() if name not in step.omit}
     try:

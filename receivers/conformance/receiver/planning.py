@@ -32,7 +32,7 @@ def plan(
         play = partial(check.play, client, timeout, clauses)
         scenarios = check.load(folder or profile.scenarios, profile.callbacks, clauses)
         cases += [
-            Case(profile.name, name, scenario.title, partial(play, scenario, profile.name))
+            Case(profile.name, name, scenario.title, partial(play, scenario, profile))
             for name, scenario in scenarios.items()
         ]
         rules += clauses

@@ -9,17 +9,18 @@ from receivers.conformance.sender import judging
 from receivers.conformance.sender.scenario import SenderScenario
 from receivers.protocol import jsontext, timeline
 from receivers.protocol.contract import PLATFORM_TERMINAL
+from receivers.protocol.profile import Profile
 from receivers.protocol.story import SKIP_EXIT_CODE, Caller, Script, TaskIds
 
 
-def prepare(client: Client, name: str, scenario: SenderScenario, profile: str) -> Script:
+def prepare(client: Client, name: str, scenario: SenderScenario, profile: Profile) -> Script:
     """Open a run with fresh ids, so that a sender cannot pass by remembering any."""
     task_id, parent_task_id, job_id, run_id, service_token = (
         f"{prefix}_{secrets.token_hex(4)}Ab{secrets.token_hex(4)}"  # both letter cases, always
         for prefix in ("task", "task", "job", "run", "svc")
     )
     run = client.create_run(
-        profile,
+        profile.name,
         task_id=task_id,
         decoys={"parent_task_id": parent_task_id, "job_id": job_id, "service_token": service_token},
         faults=scenario.faults,
@@ -30,18 +31,18 @@ def prepare(client: Client, name: str, scenario: SenderScenario, profile: str) -
         task=TaskIds(task_id, parent_task_id, job_id, run_id),
         service_token=service_token,
         caller=Caller(
-            profile=profile,
+            profile=profile.name,
             caller_run_id=run.id,
             token=run.token,
             callbacks=run.callbacks,
             control_url=f"{client.url}/_control{run_path(run.id)}",
         ),
-        story=[step.told_to(profile) for step in scenario.story],
+        story=[step.told_to(profile, task_id, run.id) for step in scenario.story],
     )
 
 
 def play(
-    client: Client, adapter: Adapter, name: str, scenario: SenderScenario, profile: str
+    client: Client, adapter: Adapter, name: str, scenario: SenderScenario, profile: Profile
 ) -> Result:
     """Nothing else may be using the client's receivers meanwhile."""
     script = prepare(client, name, scenario, profile)

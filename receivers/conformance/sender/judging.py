@@ -17,7 +17,6 @@ from receivers.protocol.contract import (
     SENDER_RULES,
     WARNINGS,
     Clause,
-    Rejection,
 )
 from receivers.protocol.story import Script
 from receivers.support import tokens
@@ -53,7 +52,7 @@ class Seen:
     def payload(self, event: Event) -> dict[str, Any] | None:
         try:
             document = jsontext.parse(self.bodies.get(event.seq, b""))
-        except Rejection:
+        except jsontext.MalformedJson:
             return None
         return document if isinstance(document, dict) else None
 
@@ -176,7 +175,7 @@ def _manners(expect: Expect, seen: Seen) -> Iterator[Finding]:
 def _breaches_of_manners(expect: Expect, seen: Seen) -> Iterator[str]:
     gaps = []
     for event, following in pairwise(seen.notices[:MAX_NOTICES]):
-        if event.http_status == 200:
+        if event.http_status and event.http_status < 300:
             continue  # repeating an accepted notice is always safe
         gap = (following.received_at - event.received_at).total_seconds()
         gaps.append(gap)

@@ -34,18 +34,17 @@ def plan(
     # A server for each job, or a request to a wrong URL could not be traced to its case.
     idle: SimpleQueue[Client] = SimpleQueue()
 
-    def play(name: str, scenario: SenderScenario, profile: str) -> Result:
+    def play(name: str, scenario: SenderScenario, profile: Profile) -> Result:
         client = idle.get()
         try:
             return check.play(client, adapter, name, scenario, profile)
         finally:
             idle.put(client)
 
-    callbacks = {name: profile.callbacks for name, profile in profiles.items()}
     cases = [
-        Case(profile, name, scenario.title, partial(play, name, scenario, profile))
-        for name, scenario in load(folder or SHIPPED, callbacks).items()
-        for profile in scenario.profiles or profiles
+        Case(profile.name, name, scenario.title, partial(play, name, scenario, profile))
+        for name, scenario in load(folder or SHIPPED, profiles).items()
+        for profile in filter(scenario.applies_to, profiles.values())
     ]
     with ExitStack() as stack:
         for _ in range(jobs):

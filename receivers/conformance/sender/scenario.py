@@ -9,8 +9,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from receivers.conformance.files import read_scenarios
+from receivers.protocol import samples
 from receivers.protocol.api import Faults
 from receivers.protocol.contract import PLATFORM_TERMINAL, Status
+from receivers.protocol.profile import Profile
 from receivers.protocol.story import EventName, StoryEvent
 from receivers.support.text import either, quote
 
@@ -21,6 +23,7 @@ DueBy = Literal["send-on-task-state", "never-suppress"]
 
 class ScenarioEvent(Struct, forbid_unknown_fields=True):
     event: EventName
+    role: Literal["update", "result", "failed"] | None = None
     callback: str | dict[str, str] | None = None  # a table gives a name for each profile
     body: dict[str, Any] | None = None
     actor: str | None = None
@@ -30,8 +33,12 @@ class ScenarioEvent(Struct, forbid_unknown_fields=True):
     exit_code: int | None = None
 
     def __post_init__(self) -> None:
-        if (self.event == "agent.callback") != (self.callback is not None):
-            raise ValueError("`agent.callback` needs a `callback`, and no other event takes one")
+        if (self.role is not None) + (self.callback is not None) != (
+            self.event == "agent.callback"
+        ):
+            raise ValueError(
+                "`agent.callback` needs either a `role` or a `callback`; no other event takes one"
+            )
         if self.event.startswith("transition.") and not self.actor:
             raise ValueError("A transition needs an `actor`")
         if self.summary_json is not None:
@@ -43,12 +50,17 @@ class ScenarioEvent(Struct, forbid_unknown_fields=True):
                 raise ValueError("The repeated summary is over 10,000,000 characters")
             self.summary *= self.repeat_summary
 
-    def callback_on(self, profile: str) -> str | None:
-        return self.callback.get(profile, "") if isinstance(self.callback, dict) else self.callback
+    def callback_on(self, profile: Profile) -> str | None:
+        """The callback's name on this profile. It is empty if the profile has none."""
+        if self.role:
+            return profile.callback_for(self.role) or ""
+        if isinstance(self.callback, dict):
+            return self.callback.get(profile.name) or self.callback.get(profile.like or "", "")
+        return self.callback
 
-    def told_to(self, profile: str) -> StoryEvent:
+    def told_to(self, profile: Profile, task_id: str, run_id: str) -> StoryEvent:
         callback = self.callback_on(profile)
-        body = (self.body or {}) if callback else None
+        body = samples.body(profile, callback, task_id, run_id, self.body) if callback else None
         return StoryEvent(self.event, callback, body, self.actor, self.summary, self.exit_code)
 
 
@@ -87,22 +99,24 @@ class SenderScenario(Struct, forbid_unknown_fields=True):
         """That of the event which ends the task."""
         return next(step.summary for step in self.story if step.event != "agent.callback")
 
+    def applies_to(self, profile: Profile) -> bool:
+        if self.profiles:
+            return any(map(profile.goes_by, self.profiles))
+        return all(profile.callback_for(step.role) for step in self.story if step.role)
 
-def load(
-    folder: Traversable, callbacks: Mapping[str, Collection[str]]
-) -> dict[str, SenderScenario]:
-    """`callbacks` gives each profile's callback names."""
 
+def load(folder: Traversable, profiles: Mapping[str, Profile]) -> dict[str, SenderScenario]:
     def check(scenario: SenderScenario) -> None:
-        for profile in scenario.profiles or callbacks:
-            if profile not in callbacks:
-                raise ValueError(f"{quote(profile)} is not {either(callbacks)} - at `profiles`")
-            names = callbacks[profile]
+        for name in scenario.profiles or ():
+            if name not in profiles:
+                raise ValueError(f"{quote(name)} is not {either(profiles)} - at `profiles`")
+        for profile in filter(scenario.applies_to, profiles.values()):
+            names = profile.callbacks
             business = [name for name in names if name != PLATFORM_TERMINAL]
             for index, step in enumerate(scenario.story):
-                _check_name(step.callback_on(profile), business, profile, f"story[{index}]")
+                _check_name(step.callback_on(profile), business, profile.name, f"story[{index}]")
             for index, fault in enumerate(scenario.faults):
-                _check_name(fault.callback, names, profile, f"faults[{index}]")
+                _check_name(fault.callback, names, profile.name, f"faults[{index}]")
 
     return read_scenarios(folder, SenderScenario, check)
 

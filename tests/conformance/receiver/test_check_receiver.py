@@ -4,11 +4,10 @@ from contextlib import contextmanager
 import pytest
 from flask import Flask, request
 
-from receivers.app import PROFILES
 from receivers.conformance.receiver import check as receiver_check
 from receivers.hosting.listener import Listener
 from receivers.server import Server
-from tests.helpers import cli, free_port
+from tests.helpers import PROFILES, cli, free_port
 
 
 @contextmanager

@@ -5,15 +5,12 @@ from datetime import timedelta
 
 import pytest
 
-from receivers.app import PROFILES
 from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.sender import check as sender_check
 from receivers.conformance.sender import scenario as sender_scenarios
-from tests.helpers import ROOT
+from tests.helpers import PROFILES, ROOT
 
-SCENARIOS = sender_scenarios.load(
-    sender_scenarios.SHIPPED, {name: profile.callbacks for name, profile in PROFILES.items()}
-)
+SCENARIOS = sender_scenarios.load(sender_scenarios.SHIPPED, PROFILES)
 
 # flaw | scenario | verdict | rules | words in the report
 TABLE = """
@@ -76,7 +73,9 @@ ROWS = [[cell.strip() for cell in row.split("|")] for row in TABLE.strip().split
 def check(client, flaw, name):
     command = [sys.executable, "-S", str(ROOT / "tests/conformance/sender/flawed_sender.py"), flaw]
     timeout = 3 if flaw == "patient" else 30
-    return sender_check.play(client, Adapter(command, timeout), name, SCENARIOS[name], "mai")
+    return sender_check.play(
+        client, Adapter(command, timeout), name, SCENARIOS[name], PROFILES["mai"]
+    )
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row[0]}-{row[1]}")
