@@ -45,10 +45,11 @@ class Audit:
     def findings(self, kind: Kind, limit: int | None = None) -> Iterator[Mismatch]:
         """The findings of one kind, oldest first."""
         rows = self.engine.stream(
-            f"""
+            """
             SELECT id, task_id, state, status,
                 strftime(to_timestamp(floor(ended_at)), '%Y-%m-%dT%H:%M:%SZ'), age::BIGINT, summary
-            FROM {kind.name} ORDER BY ended_at, id LIMIT $limit""",
+            FROM findings WHERE finding = $kind ORDER BY ended_at, id LIMIT $limit""",
+            kind=kind.name,
             limit=limit,
         )
         for *fields, summary in rows:
@@ -85,14 +86,12 @@ def audited(
         renames.check_used(given, {TASKS: tasks.header, RUNS: runs.header})
 
         progress(f"Comparing {counted(tasks.rows, 'task')} with {counted(runs.rows, 'run')}")
-        matched = _count_matches(engine, tasks, runs)
-        counts = {}
-        for kind in KINDS:
-            if kind == NOTICE_FOR_DONE_TASK:
-                if not isinstance(runs_from, StandIn):
-                    continue
-                _read_journals(engine, runs_from, progress)
-            counts[kind] = _find(engine, kind, now, grace)
+        matched = _pair(engine, tasks, runs)
+        kinds = [kind for kind in KINDS if kind != NOTICE_FOR_DONE_TASK]
+        if isinstance(runs_from, StandIn):
+            _read_journals(engine, runs_from, progress)
+            kinds.append(NOTICE_FOR_DONE_TASK)
+        counts = _find(engine, kinds, now, grace)
         [recent] = engine.one(
             f"SELECT count(*) FROM tasks WHERE {_IS_RECENT}", now=now, grace=grace
         )
@@ -115,8 +114,16 @@ def _check_times(engine: Engine, tasks: Loaded, grace: float) -> int:
     return int(count)
 
 
-def _count_matches(engine: Engine, tasks: Loaded, runs: Loaded) -> int:
-    [matched] = engine.one("SELECT count(*) FROM runs SEMI JOIN tasks USING (task_id)")
+def _pair(engine: Engine, tasks: Loaded, runs: Loaded) -> int:
+    """Give each run its task, and count those that have one."""
+    # Joining on text is the slow step, so it is done once and keeps only row numbers.
+    engine.all(
+        """
+        CREATE TABLE pairs AS
+        SELECT runs.rowid AS run_row, tasks.rowid AS task_row, state, status
+        FROM runs LEFT JOIN tasks USING (task_id)"""
+    )
+    [matched] = engine.one("SELECT count(task_row) FROM pairs")
     if not matched:
         ours, theirs = engine.one("SELECT min(task_id), (SELECT min(task_id) FROM runs) FROM tasks")
         raise AuditError(
@@ -128,23 +135,31 @@ def _count_matches(engine: Engine, tasks: Loaded, runs: Loaded) -> int:
 
 
 def _read_journals(engine: Engine, stand_in: StandIn, progress: Callable[[str], None]) -> None:
-    done = engine.all("SELECT id FROM runs JOIN tasks USING (task_id) WHERE state = 'done'")
+    done = engine.all(
+        "SELECT run_row, id FROM pairs JOIN runs ON runs.rowid = run_row WHERE state = 'done'"
+    )
     noticed = []
-    for number, [run_id] in enumerate(done, 1):
+    for number, (row, run_id) in enumerate(done, 1):
         progress(f"Reading journal {number:,} of {len(done):,}")
         if stand_in.has_notice(run_id):
-            noticed.append(run_id)
-    engine.all("CREATE TABLE noticed AS SELECT unnest($ids::VARCHAR[]) AS id", ids=noticed)
+            noticed.append(row)
+    engine.all("CREATE TABLE noticed AS SELECT unnest($rows::BIGINT[])", rows=noticed)
 
 
-def _find(engine: Engine, kind: Kind, now: float, grace: float) -> int:
-    [count] = engine.one(
+def _find(engine: Engine, kinds: list[Kind], now: float, grace: float) -> dict[Kind, int]:
+    found = " UNION ALL ".join(
+        f"SELECT '{kind.name}' AS finding, run_row, task_row FROM pairs WHERE {kind.condition}"
+        for kind in kinds
+    )
+    engine.all(f"CREATE TABLE found AS {found}")
+    engine.all(
         f"""
-        CREATE TABLE {kind.name} AS
-        SELECT id, runs.task_id, state, status, ended_at, $now - ended_at AS age, summary
-        FROM runs LEFT JOIN tasks USING (task_id)
-        WHERE {kind.condition} AND NOT {_IS_RECENT}""",
+        CREATE TABLE findings AS
+        SELECT finding, id, runs.task_id, state, status, ended_at, $now - ended_at AS age, summary
+        FROM found JOIN runs ON runs.rowid = run_row LEFT JOIN tasks ON tasks.rowid = task_row
+        WHERE NOT {_IS_RECENT}""",
         now=now,
         grace=grace,
     )
-    return int(count)
+    counts = dict(engine.all("SELECT finding, count(*) FROM findings GROUP BY 1"))
+    return {kind: counts.get(kind.name, 0) for kind in kinds}

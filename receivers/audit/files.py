@@ -5,6 +5,7 @@ comments and skip them without a word. We find the header, and DuckDB reads stri
 """
 
 import csv
+import errno
 import gzip
 import io
 import re
@@ -76,7 +77,7 @@ def read(engine: Engine, path: Path, label: str, names: Names, load: Callable[[S
             raise AuditError(f"{label} is empty. Check that the export succeeded.")
 
         def load_text() -> T:
-            if _STARTS_AS_JSON.match(text):
+            if _STARTS_AS_JSON.match(text) or path.suffix.lower() in (".json", ".jsonl"):
                 return load(_json(engine, file, label, text.lstrip()[0] == "[", names))
             return load(_csv(file, label, _find_header(text, names), names))
 
@@ -104,7 +105,8 @@ def _tidy(file: Path, blank_lines: int = 0) -> None:
     with file.open(encoding="utf-8-sig", errors="surrogateescape") as lines:
         file.unlink()
         with file.open("x", encoding="utf-8", errors="surrogateescape") as copy:
-            for number, line in enumerate(lines):
+            # A list in JSON may be one line that does not fit in memory.
+            for number, line in enumerate(iter(lambda: lines.readline(MAX_ROW_BYTES), "")):
                 copy.write("\n" if number < blank_lines or line.isspace() else line)
 
 
@@ -195,8 +197,12 @@ def _explained(label: str, file: Path) -> Iterator[None]:
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise AuditError(f"{label} is a gzip file that is damaged or cut short.") from None
     except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise  # the temporary folder is full, and the engine says so
         raise AuditError(f"{label} cannot be read: {error.strerror}.") from None
-    except duckdb.InvalidInputException as error:
+    except (duckdb.IOException, duckdb.OutOfMemoryException):
+        raise  # these too are about the temporary folder
+    except duckdb.Error as error:
         raise AuditError(_cause(label, str(error).replace(str(file), label))) from None
 
 

@@ -8,7 +8,7 @@ from receivers.protocol.contract import SENDER_RULES, STATES, TERMINAL_STATUSES,
 
 class Kind(NamedTuple):
     name: str
-    condition: str  # SQL over a run and its task
+    condition: str  # SQL over the table `pairs`, which has a row for each run
     meaning: str
     rule: Clause
 
@@ -34,7 +34,7 @@ LEFT_OPEN = Kind(
 )
 NOTICE_FOR_DONE_TASK = Kind(
     "notice_for_done_task",
-    "state = 'done' AND id IN (FROM noticed)",
+    "state = 'done' AND run_row IN (FROM noticed)",
     "The task is done, but its run's journal has a platform_terminal.",
     SENDER_RULES["silent-on-success"],
 )

@@ -98,7 +98,7 @@ def check_used(renames: Sequence[Rename], headers: Mapping[Export, Sequence[str]
 
 def _parse_one(flag: str) -> list[Rename]:
     theirs, equals, ours = flag.rpartition("=")
-    if not equals or not flag.isprintable():
+    if not equals or printable(flag) != flag:
         raise _mistake(flag, "Write THEIRS=OURS, such as errored=failed or run_id=id.")
     prefix, colon, rest = theirs.partition(":")
     chosen = [export for export in EXPORTS if colon and export.name == fold_value(prefix)]

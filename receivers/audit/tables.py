@@ -8,6 +8,7 @@ from receivers.audit import files
 from receivers.audit.engine import Engine
 from receivers.audit.exports import EXPORTS, RUNS, TASKS, AuditError, Export
 from receivers.audit.renames import Names, suggestion
+from receivers.protocol.contract import STATES
 from receivers.support.text import counted, either, quote
 
 _SHOWN = 10
@@ -20,32 +21,29 @@ CREATE MACRO clean(text) AS CASE
 END;
 
 -- DuckDB's cast alone would read 05/06/26 as a day in the year 5, and guess what CST means.
-CREATE MACRO iso_seconds(text) AS CASE
-    WHEN regexp_full_match(
-        text, '\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?'
-    ) THEN epoch(try_cast(text AS TIMESTAMPTZ))
-END;
+CREATE MACRO is_iso(text) AS regexp_full_match(
+    text, '\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?'
+);
+CREATE MACRO as_iso(text) AS
+    regexp_replace(replace(upper(clean(text)), ',', '.'), ' ?(UTC|GMT)$| ([+-])', '\2', 'g');
 
-CREATE MACRO other_seconds(text) AS CASE
-    WHEN regexp_full_match(text, '\d{10}(\.\d+)?') THEN text::DOUBLE
-    WHEN regexp_full_match(text, '\d{13}') THEN text::DOUBLE / 1000
-    ELSE coalesce(
-        iso_seconds(regexp_replace(replace(text, ',', '.'), ' ?(UTC|GMT)$| ([+-])', '\2', 'g')),
-        epoch(try_strptime(text, ['%Y%m%dT%H%M%SZ', '%a, %d %b %Y %H:%M:%S GMT']))
-    )
+CREATE MACRO seconds(text) AS CASE
+    WHEN text IS NULL OR is_iso(text) THEN epoch(try_cast(text AS TIMESTAMPTZ))
+    WHEN is_iso(as_iso(text)) THEN epoch(try_cast(as_iso(text) AS TIMESTAMPTZ))
+    WHEN regexp_full_match(clean(text), '\d{10}(\.\d+)?') THEN clean(text)::DOUBLE
+    WHEN regexp_full_match(clean(text), '\d{13}') THEN clean(text)::DOUBLE / 1000
+    ELSE epoch(try_strptime(clean(text), ['%Y%m%dT%H%M%SZ', '%a, %d %b %Y %H:%M:%S GMT']))
 END;
-
-CREATE MACRO seconds(text) AS coalesce(iso_seconds(text), other_seconds(upper(clean(text))));
 CREATE MACRO says_no_time(text) AS coalesce(upper(clean(text)), 'NULL') IN ('NULL', '\N');
 """
 
-# What each table keeps beside its id and its value. Only a notice needs a summary.
+# The columns of each table, beside its id and its value. Only a notice needs a summary.
 _DETAILS = {
-    TASKS: """
-        seconds(raw_ended_at) AS ended_at,
-        CASE WHEN ended_at IS NOT NULL OR says_no_time(raw_ended_at) THEN NULL
-            ELSE raw_ended_at END AS unreadable_time,
-        CASE WHEN state IN ('failed', 'cancelled') THEN clean(raw_summary) END AS summary""",
+    TASKS: f"""
+        ended_at,
+        CASE WHEN ended_at IS NULL AND NOT says_no_time(raw_ended_at) THEN raw_ended_at END
+            AS unreadable_time,
+        CASE WHEN state IN {STATES} THEN clean(raw_summary) END AS summary""",
     RUNS: "clean(raw_task_id) AS task_id",
 }
 
@@ -91,18 +89,23 @@ def _create(engine: Engine, label: str, names: Names, source: files.Source) -> L
     engine.all(
         f"""
         CREATE TABLE {export.name} AS
-        SELECT
-            clean(raw_{id_column}) AS {id_column},
-            ($ours::{export.noun}_value[])[coalesce(
-                list_position($theirs, coalesce(raw_{value}, '')),
-                list_position($theirs, coalesce(lower(clean(raw_{value})), ''))
-            )] AS {value},
-            CASE WHEN {value} IS NULL THEN coalesce(clean(raw_{value}), '') END AS unknown_value,
-            {_DETAILS[export]}
-        FROM (
+        WITH raw AS (
             SELECT {cells} FROM ({source.query})
             WHERE CASE WHEN ascii(c{places[id_column]}) BETWEEN 33 AND 126 THEN true ELSE filled END
-        )""",
+        ), parsed AS (
+            SELECT *, {"seconds(raw_ended_at) AS ended_at," if export == TASKS else ""}
+                ($ours::{export.noun}_value[])[CASE
+                    WHEN raw_{value} IN $theirs THEN list_position($theirs, raw_{value})
+                    ELSE list_position($theirs, coalesce(lower(clean(raw_{value})), ''))
+                END] AS {value}
+            FROM raw
+        )
+        SELECT
+            clean(raw_{id_column}) AS {id_column},
+            {value},
+            CASE WHEN {value} IS NULL THEN coalesce(clean(raw_{value}), '') END AS unknown_value,
+            {_DETAILS[export]}
+        FROM parsed""",
         theirs=list(names.values),
         ours=list(names.values.values()),
         **source.parameters,

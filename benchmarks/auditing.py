@@ -1,0 +1,100 @@
+"""`receivers audit` on 3 million tasks and 3 million runs, against a script on the csv module.
+
+`python -m benchmarks.auditing` audits ten times as many, once. It needs about 12 GB of disk.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+
+ROWS = 3_000_000
+
+# One task in ten fails. Of each 1,000 runs, one is left open and one is wrongly failed.
+TASKS = """
+    SELECT md5(n::VARCHAR)::UUID AS task_id, if(n % 10 = 0, 'failed', 'done') AS state,
+        strftime(TIMESTAMP '2025-01-01' + to_seconds(n), '%Y-%m-%dT%H:%M:%SZ') AS ended_at,
+        if(n % 10 = 0, 'internal_error: the script raised', 'wrote the report') AS summary
+    FROM range($size) AS numbers(n)"""
+# Multiplying by a prime puts the runs in another order than their tasks.
+RUNS = """
+    SELECT 'gwr_' || md5('run' || n)[:20] AS id, md5(n::VARCHAR)::UUID AS task_id,
+        CASE WHEN n % 1000 = 0 THEN 'running' WHEN n % 10 = 0 OR n % 1000 = 1 THEN 'failed'
+            ELSE 'done' END AS status
+    FROM (SELECT range * 7919 % $size AS n FROM range($size))"""
+
+# It does less than the audit: it checks no value, reads no time and looks for no repeated id.
+PLAIN_SCRIPT = """
+import collections, csv, json, sys
+with open(sys.argv[1], newline="") as file:
+    states = {row["task_id"]: row["state"] for row in csv.DictReader(file)}
+counts = collections.Counter()
+with open(sys.argv[2], newline="") as file:
+    for row in csv.DictReader(file):
+        state, status = states.get(row["task_id"]), row["status"]
+        if status in ("done", "failed"):
+            if state in ("queued", "running"):
+                counts["closed_early"] += 1
+            elif state == "done" and status == "failed":
+                counts["wrongly_failed"] += 1
+        elif state in ("failed", "cancelled"):
+            counts["left_open"] += 1
+        elif state in ("done", None):
+            counts["result_missing" if state else "unknown_task"] += 1
+print(json.dumps({"counts": counts}))
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+
+def rows(folder, rounds):
+    tasks, runs = exports(folder, ROWS)
+    script = [sys.executable, "-c", PLAIN_SCRIPT, tasks, runs]
+    pairs = [(cost(audit(tasks, runs), ROWS), cost(script, ROWS)) for _ in range(rounds)]
+    name = "audit, 3 million tasks and runs"
+    yield f"{name}: csv script / ours", ">= 3", [b.seconds / a.seconds for a, b in pairs]
+    yield f"{name}: peak memory, MB", "< 1200", [ours.megabytes for ours, _ in pairs]
+    yield f"{name}: s", "", [ours.seconds for ours, _ in pairs]
+    yield f"{name}: CPU s", "", [ours.cpu_seconds for ours, _ in pairs]
+    yield f"{name}: CPU s of the csv script", "", [plain.cpu_seconds for _, plain in pairs]
+
+
+def exports(folder, size):
+    files = folder / "tasks.csv", folder / "runs.csv"
+    with duckdb.connect() as connection:
+        for query, file in zip((TASKS, RUNS), files, strict=True):
+            connection.execute(f"COPY ({query}) TO $file", {"size": size, "file": str(file)})
+    return files
+
+
+def audit(tasks, runs):
+    return [sys.executable, "-m", "receivers", "audit", "--tasks", tasks, "--runs", runs, "--json"]
+
+
+def cost(command, size):
+    """Run the command, and check that it found exactly what the exports hold."""
+    began = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()
+        _, _, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - began
+    counts = {name: count for name, count in json.loads(output)["counts"].items() if count}
+    if counts != {"left_open": size // 1000, "wrongly_failed": size // 1000}:
+        raise SystemExit(f"The counts are wrong: {counts}")
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="receivers-bench-") as temporary:
+        taken = cost(audit(*exports(Path(temporary), 10 * ROWS)), 10 * ROWS)
+    print("30 million tasks and runs: {:.0f} s, {:.0f} CPU s, {:.0f} MB at the peak".format(*taken))
