@@ -1,5 +1,8 @@
 """The `receivers` command. A subcommand's module is imported only when it is asked for."""
 
+from receivers.cli import early_signals  # noqa: F401
+
+# isort: split
 from importlib import import_module
 
 import click

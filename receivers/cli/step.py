@@ -1,6 +1,5 @@
 """receivers judge, receivers run-step"""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -8,14 +7,15 @@ import click
 
 from receivers.cli import options
 from receivers.protocol import jsontext
-from receivers.sender.delivery import Undelivered
+from receivers.protocol.contract import PLATFORM_TERMINAL
 from receivers.step import eventlog, runner
 from receivers.step import judge as rules
+from receivers.step.cancellation import Cancellation
+from receivers.step.console import Console
 from receivers.step.deliverables import Deliverable
-from receivers.step.launch import Cancellation
 from receivers.step.loglines import UnreadableLog
 from receivers.step.records import DEFAULT_FOLDER, Records, describe
-from receivers.step.report import BadRunFile, OpenRun, read_run, report
+from receivers.step.report import REPORT_SECONDS, BadRunFile, read_run, report
 from receivers.support.text import counted, printable
 
 WRONG_USAGE = 2
@@ -25,6 +25,7 @@ _workspace = click.option(
     "--workspace",
     required=True,
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="The folder in which the step works.",
 )
 _deliverable = click.option(
     "--deliverable",
@@ -52,7 +53,7 @@ class _TakesManyPaths(click.Command):
 
 @click.command(cls=_TakesManyPaths)
 @click.option("--log", type=click.File("rb"), help="The agent's event log; - for standard input.")
-@click.option("--exit-code", type=int, required=True, help="Negative for a signal.")
+@click.option("--exit-code", type=int, required=True, help="The step's exit code; -N for signal N.")
 @_workspace
 @_deliverable
 @options.as_json
@@ -61,7 +62,8 @@ def judge(
 ) -> None:
     """Judge a finished step, and say why.
 
-    Exits 0 for success, 75 for a transient failure, 1 for a permanent one and 2 for wrong usage.
+    Exits 0 for success, 75 for a transient failure and 1 for a permanent one. Exits 2 for wrong
+    usage, or for a log that cannot be read.
     """
     with options.reporting(OSError, UnreadableLog, exit_code=WRONG_USAGE):
         facts = eventlog.read(log) if log else None
@@ -80,21 +82,52 @@ def judge(
     "--require",
     metavar="FILE",
     multiple=True,
-    help="An input that must exist and not be empty, from the workspace. Repeatable.",
+    help="An input in the workspace that must exist and not be empty. Repeatable.",
 )
-@click.option("--retries", type=click.IntRange(0, 100), default=1, show_default=True)
-@click.option("--timeout", metavar="S", type=options.Number(0, min_open=True), help="Per attempt.")
+@click.option(
+    "--stdin", is_flag=True, help="Read standard input once, and give it to each attempt."
+)
+@click.option(
+    "--retries",
+    type=click.IntRange(0, 100),
+    default=1,
+    show_default=True,
+    help="How many times to start again after a transient failure.",
+)
+@click.option(
+    "--timeout",
+    metavar="S",
+    type=options.Number(0, min_open=True),
+    help="End an attempt after this many seconds.",
+)
 @click.option(
     "--report-to",
     metavar="RUN.json",
     type=click.Path(path_type=Path),
-    help="The output of `receivers runs create --json`. That run is closed.",
+    help="The output of `receivers runs create --json`. The outcome closes that run.",
+)
+@click.option(
+    "--report-timeout",
+    metavar="S",
+    type=options.Number(0, min_open=True),
+    default=REPORT_SECONDS,
+    show_default=True,
+    help="The time for the report, including its retries.",
+)
+@click.option(
+    "--max-pause",
+    metavar="S",
+    type=options.Number(0),
+    default=runner.MAX_PAUSE_SECONDS,
+    show_default=True,
+    help="The longest pause before a retry, as after a rate limit.",
 )
 @click.option(
     "--records",
     "records_folder",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    help=f"For logs, files set aside and the trace.  [default: WORKSPACE/{DEFAULT_FOLDER}]",
+    help="The folder for logs, files set aside and the trace.  "
+    f"[default: WORKSPACE/{DEFAULT_FOLDER}]",
 )
 @options.as_json
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -103,16 +136,20 @@ def run_step(
     paths: tuple[str, ...],
     events: str | None,
     require: tuple[str, ...],
+    stdin: bool,
     retries: int,
     timeout: float | None,
     report_to: Path | None,
+    report_timeout: float,
+    max_pause: float,
     records_folder: Path | None,
     as_json: bool,
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND as a step: judge it, retry what is transient, and report.
 
-    Exits as `judge` does; 69 if the report was not delivered; 128 + N after signal N.
+    Exits 0 for success, 75 for a transient failure, 1 for a permanent one and 2 for wrong usage.
+    Exits 69 if the report was not delivered, and 128 + N if signal N cancelled the step.
     """
     cancellation = Cancellation()
     cancellation.listen()
@@ -126,11 +163,20 @@ def run_step(
         reads_events=events is not None,
         retries=retries,
         timeout=timeout,
+        reads_stdin=stdin,
+        max_pause=max_pause,
+        run_url=run.callbacks[PLATFORM_TERMINAL] if run else "",
     )
-    records = Records(records_folder or workspace / DEFAULT_FOLDER)
-    outcome = runner.run(step, records, cancellation, _say)
-    # Before any printing: a closed standard output must not keep the caller from being told.
-    delivered = _report(run, records, outcome) if run else None
+    records, console = Records(records_folder or workspace / DEFAULT_FOLDER, workspace), Console()
+    outcome = runner.run(step, records, cancellation, console)
+    # The report comes before any printing, which can fail or block.
+    delivered = None
+    if run and outcome.duplicate:
+        console.say(f"Nothing is posted, because the other step reports to the run {run.id}.")
+    elif run:
+        delivered = report(run, outcome, records, report_timeout, cancellation, console.say)
+    cancellation.stop_listening()
+    console.flush()
     trace = str(records.trace_file)
     extra = {"attempts": outcome.attempts, "trace": trace, "reported": delivered}
     _print(outcome.judgement, outcome.evidence, as_json, **extra)
@@ -141,26 +187,6 @@ def run_step(
     if outcome.cancelled and cancellation.by:
         raise SystemExit(128 + cancellation.by)
     raise SystemExit(rules.EXIT_CODES[outcome.judgement.verdict])
-
-
-def _report(run: OpenRun, records: Records, outcome: runner.StepOutcome) -> bool:
-    callback = stays = failure = None
-    try:
-        callback, stays = report(run, records.step_id, outcome)
-        _say(f"Posted {callback} to the run {run.id}.")
-        if stays:
-            _say(f"Warning: that run had already closed, and stays {stays}. Report to a new one.")
-    except Undelivered as error:
-        failure = str(error)
-        _say(f"Error: the report was NOT DELIVERED, and the run {run.id} may be open: {failure}")
-    with suppress(OSError):  # said already, when the attempt's line could not be written
-        records.trace(reported_to=run.id, callback=callback, undelivered=failure, stays=stays)
-    return failure is None
-
-
-def _say(line: str) -> None:
-    with suppress(OSError):
-        click.echo(printable(line), err=True)
 
 
 def _print(

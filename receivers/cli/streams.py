@@ -1,8 +1,11 @@
-"""Standard output and error that cannot turn one verdict into another."""
+"""Keep a problem with a standard stream from changing the exit code, which is the verdict."""
 
 import io
+import os
 import sys
 from typing import Any, TextIO
+
+from receivers.support.outputs import write_all
 
 UNWRITABLE = 74  # EX_IOERR
 
@@ -12,22 +15,27 @@ class _Outlet(io.FileIO):
 
     def write(self, data: Any, /) -> int:
         try:
-            return len(data) if self._lost else super().write(data)
+            if not self._lost:
+                write_all(self.fileno(), data)
         except OSError as error:
             self._lost = True
             # A reader may leave early, as `head` does. Click would exit 1, which is a verdict.
-            if isinstance(error, BrokenPipeError) or self.fileno() == 2:
-                return len(data)
-            sys.stderr.write(f"Error: Standard output cannot be written: {error.strerror}.\n")
-            raise SystemExit(UNWRITABLE) from None
+            if not isinstance(error, BrokenPipeError) and self.fileno() != 2:
+                sys.stderr.write(f"Error: Standard output cannot be written: {error.strerror}.\n")
+                raise SystemExit(UNWRITABLE) from None
+        return len(data)
 
 
-def _reopened(stream: TextIO) -> TextIO:
-    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
-    # A sender's text may not fit the terminal's codec.
-    return io.TextIOWrapper(outlet, stream.encoding, "backslashreplace", line_buffering=True)
+def _reopened(descriptor: int, stream: TextIO | None) -> TextIO:
+    outlet = io.BufferedWriter(_Outlet(stream.fileno() if stream else descriptor, "w", False))
+    # Untrusted text may have characters that the terminal's encoding lacks.
+    encoding = stream.encoding if stream else "utf-8"
+    return io.TextIOWrapper(outlet, encoding, "backslashreplace", line_buffering=True)
 
 
 def protect() -> None:
-    if sys.stdout and sys.stderr:  # None where one was closed before we started
-        sys.stdout, sys.stderr = _reopened(sys.stdout), _reopened(sys.stderr)
+    # After `2>&-`, the next file that we opened would get descriptor 2, and our messages with it.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdout, sys.stderr = _reopened(1, sys.stdout), _reopened(2, sys.stderr)

@@ -1,10 +1,12 @@
 """What a step leaves behind: each attempt's logs, the files set aside, and the trace."""
 
+import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -28,44 +30,83 @@ def describe(judgement: Judgement, evidence: Evidence | None) -> dict[str, Any]:
 
 
 class Records:
-    def __init__(self, root: Path) -> None:
+    """The records of one step.
+
+    An attempt must not find an earlier attempt's work. So records that belong inside the workspace
+    wait in a temporary folder, and move to their final place when the step is over.
+    """
+
+    def __init__(self, root: Path, workspace: Path) -> None:
         self.step_id = f"step_{datetime.now(UTC):%Y%m%dT%H%M%S}_{secrets.token_hex(3)}"
         self.trace_file = root / "trace.jsonl"
-        self._root = root
-        self._held: dict[Path, BinaryIO] = {}
+        self._root = self._current_root = root
+        self._workspace = workspace
+
+    @contextmanager
+    def out_of_reach(self, say: Callable[[str], None]) -> Iterator[Path]:
+        """Keep the records out of the workspace for now. Yields a private folder outside it."""
+        self._root.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"receivers-{self.step_id}-", dir=self._outside()))
+        with ExitStack() as stack:
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            if not self._root.is_relative_to(self._workspace):
+                yield folder
+                return
+            note = self._root / f"{self.step_id}.unfinished"  # for a reader after a SIGKILL
+            note.write_bytes(b"Until this step ends, its records are in %b\n" % bytes(folder))
+            earlier_trace: BinaryIO = io.BytesIO()
+            with suppress(OSError):  # an open file outlives a command that cleans its workspace
+                earlier_trace = self.trace_file.open("rb")
+            self._current_root = folder
+            try:
+                yield folder
+            finally:
+                self._current_root = self._root
+                try:
+                    with earlier_trace:
+                        self._move_in(folder, earlier_trace)
+                    note.unlink(missing_ok=True)
+                except OSError as error:
+                    stack.pop_all()
+                    say(f"Cannot write {self._root}: {error}. The records stay in {folder}")
 
     def attempt_folder(self, attempt: int) -> Path:
-        folder = self._root / self.step_id / f"attempt-{attempt}"
+        folder = self._current_root / self.step_id / f"attempt-{attempt}"
         folder.mkdir(parents=True)
         return folder
 
+    def final_place(self, path: Path) -> str:
+        """Where a file in an attempt's folder will be when the step is over."""
+        return str(self._root / path.relative_to(self._current_root))
+
     def trace(self, **fields: Any) -> None:
         line = jsontext.dumps({"time": datetime.now(UTC), "step": self.step_id, **fields})
-        self._root.mkdir(parents=True, exist_ok=True)
-        with self.trace_file.open("ab", buffering=0) as file:  # one write, so steps can share it
-            file.write(f"{line}\n".encode())
+        self._append(f"{line}\n".encode())
 
-    def hold(self, *paths: Path) -> None:
-        """Keep these open: an open file outlives a command that cleans its workspace."""
-        for path in paths:
-            with suppress(OSError):  # one that cannot be read is no reason to fail the step
-                if path not in self._held and path.is_file():
-                    self._held[path] = path.open("rb")
+    def _append(self, lines: bytes) -> None:
+        self._current_root.mkdir(parents=True, exist_ok=True)
+        trace_file = self._current_root / self.trace_file.name
+        with trace_file.open("ab", buffering=0) as file:  # one write, so that steps can share it
+            file.write(lines)
 
-    def put_back(self) -> None:
-        """Write again each held file that has been removed."""
-        for path, file in self._held.items():
-            if not os.path.lexists(path):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                file.seek(0)
-                with path.open("wb") as copy:
-                    shutil.copyfileobj(file, copy)
-                file.close()
-                self._held[path] = path.open("rb")
+    def _outside(self) -> Path:
+        for name in (tempfile.gettempdir(), "/tmp", "/var/tmp"):
+            folder = Path(name).resolve()
+            if not folder.is_relative_to(self._workspace) and os.access(folder, os.W_OK):
+                return folder
+        return Path(tempfile.gettempdir())  # the workspace holds them all, as / does
+
+    def _move_in(self, folder: Path, earlier_trace: BinaryIO) -> None:
+        if not self.trace_file.exists():
+            self._append(earlier_trace.read())
+        if (attempts := folder / self.step_id).exists():
+            shutil.move(attempts, self._root / self.step_id)
+        if (trace_file := folder / self.trace_file.name).exists():
+            self._append(trace_file.read_bytes())
 
 
 def set_aside(deliverables: Sequence[Deliverable], folder: Path) -> Iterator[tuple[Path, Path]]:
-    """Move away what is already there, so that it cannot count. Yields each move as it is made."""
+    """Move away each deliverable that already exists, so that it cannot count. Yields each move."""
     for deliverable in deliverables:
         for place in filter(os.path.lexists, deliverable.places):
             target = folder / "set-aside" / deliverable.relative(place)

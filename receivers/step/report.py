@@ -1,7 +1,10 @@
 """Close the caller's run with a step's outcome, through the reference sender."""
 
 import json
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +14,15 @@ import msgspec
 from receivers.protocol.api import Name, Token
 from receivers.protocol.contract import PLATFORM_TERMINAL, Role, callback_for
 from receivers.protocol.story import RUNNER_STATUSES, Caller
-from receivers.sender.delivery import deliver
+from receivers.sender.delivery import Undelivered, deliver
 from receivers.sender.notifier import Ending, notice
+from receivers.step.cancellation import TICK_SECONDS, Cancellation
+from receivers.step.records import Records
 from receivers.step.runner import StepOutcome
 from receivers.support.text import counted, printable
 
+REPORT_SECONDS = 15
+_SECONDS_AFTER_A_SIGNAL = 2
 _MAX_RUN_FILE = 1024 * 1024
 
 
@@ -59,9 +66,57 @@ def read_run(path: Path) -> OpenRun:
         ) from None
 
 
-def report(run: OpenRun, step_id: str, outcome: StepOutcome) -> Receipt:
-    """Post the outcome. Raises `Undelivered`."""
-    judgement, evidence, attempts = outcome
+def report(
+    run: OpenRun,
+    outcome: StepOutcome,
+    records: Records,
+    seconds: float,
+    cancellation: Cancellation,
+    say: Callable[[str], None],
+) -> bool:
+    """Post the outcome within `seconds`, and record how that went. False if it was not accepted."""
+    callback = stays = failure = None
+    try:
+        callback, stays = _within(
+            seconds, cancellation, lambda: _post_outcome(run, records.step_id, outcome)
+        )
+        say(f"Posted {callback} to the run {run.id}.")
+        if stays:
+            say(f"Warning: that run had already closed, and stays {stays}. Report to a new one.")
+    except Undelivered as error:
+        failure = str(error)
+        say(f"Error: the report was NOT DELIVERED, and the run {run.id} may be open: {failure}")
+    with suppress(OSError):  # the user was told when the attempt's line could not be written
+        records.trace(reported_to=run.id, callback=callback, undelivered=failure, stays=stays)
+    return failure is None
+
+
+def _within(seconds: float, cancellation: Cancellation, post: Callable[[], Receipt]) -> Receipt:
+    """Post in a thread: no socket timeout covers a name look-up or a reply that trickles in."""
+    receipt: Future[Receipt] = Future()
+
+    def work() -> None:
+        try:
+            receipt.set_result(post())
+        except Exception as error:
+            receipt.set_exception(error)
+
+    signals = len(cancellation.signals)  # an earlier signal must not cut its own report short
+    deadline = time.monotonic() + seconds
+    threading.Thread(target=work, daemon=True).start()
+    while not wait([receipt], TICK_SECONDS).done:
+        if time.monotonic() > deadline:
+            raise Undelivered(f"the receiver did not accept it within {seconds:g} s")
+        if late := cancellation.signals[signals:]:
+            if wait([receipt], _SECONDS_AFTER_A_SIGNAL).done:
+                break
+            raise Undelivered(f"{late[0].name} came before the receiver accepted it")
+    return receipt.result()
+
+
+def _post_outcome(run: OpenRun, step_id: str, outcome: StepOutcome) -> Receipt:
+    """Raises `Undelivered`."""
+    judgement, evidence, attempts = outcome.judgement, outcome.evidence, outcome.attempts
     if evidence and judgement.verdict == "success":
         result = {
             "task_id": run.task_id,
@@ -74,7 +129,7 @@ def report(run: OpenRun, step_id: str, outcome: StepOutcome) -> Receipt:
         }
         return _post(run, run.result_callback, result, "done")
 
-    # runner_status is the job's own account: "success" here is exactly the 63e5 case.
+    # runner_status says only how the command ended. It is "success" if a failed step exited 0.
     event_type = "job.failed"
     if outcome.cancelled:
         event_type = "job.cancelled"

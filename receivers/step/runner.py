@@ -1,17 +1,24 @@
 """Run a step: check its inputs, launch it, judge it, and try again only what is transient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from receivers.step import eventlog
+from receivers.step import eventlog, prompt
+from receivers.step.cancellation import Cancellation
+from receivers.step.claims import Claimed, claim
+from receivers.step.console import Console
 from receivers.step.deliverables import NOT_A_FILE, OUTSIDE, Deliverable
 from receivers.step.judge import Evidence, Judgement, judge, refuse
-from receivers.step.launch import Cancellation, launch
+from receivers.step.launch import launch
 from receivers.step.loglines import UnreadableLog
 from receivers.step.records import Records, describe, set_aside
 from receivers.support.text import quote
+
+FIRST_PAUSE_SECONDS = 10  # after a rate limit that names no time; it doubles with each attempt
+MAX_PAUSE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -23,61 +30,153 @@ class Step:
     reads_events: bool
     retries: int
     timeout: float | None
+    reads_stdin: bool = False
+    max_pause: float = MAX_PAUSE_SECONDS
+    run_url: str = ""  # identifies the run that gets the report
+
+    @property
+    def places(self) -> list[Path]:
+        # Sorted, so that one of two steps with the same deliverables can claim them all.
+        return sorted({place for each in self.deliverables for place in each.places})
 
 
 class StepOutcome(NamedTuple):
     judgement: Judgement
     evidence: Evidence | None  # None if the command was not launched
     attempts: int
+    duplicate: bool = False  # another step has the same deliverable, and reports to the same run
 
     @property
     def cancelled(self) -> bool:
         return self.judgement.code == "cancelled"
 
 
-def run(
-    step: Step, records: Records, cancellation: Cancellation, say: Callable[[str], None]
-) -> StepOutcome:
+def run(step: Step, records: Records, cancellation: Cancellation, console: Console) -> StepOutcome:
     """Always ends in an outcome, so that there is always something to report."""
-    for number in range(1, step.retries + 2):
-        kept: dict[str, Any] = {"set_aside": []}
-        evidence = None
+    with ExitStack() as held:
+        runner = _Runner(step, records, cancellation, console, held)
+        outcome = runner.attempt(1)
+        while outcome.judgement.verdict == "transient" and outcome.attempts <= step.retries:
+            if outcome.evidence is None:
+                break  # standard input did not end, and it cannot be read twice
+            seconds = pause_after(outcome, step.max_pause)
+            console.say(
+                f"{outcome.judgement.sentence} Starting afresh"
+                f"{f' in {seconds:g} s' if seconds else ''}: "
+                f"attempt {outcome.attempts + 1} of {step.retries + 1}."
+            )
+            if cancellation.wait(seconds):
+                return runner.conclude(outcome)
+            outcome = runner.attempt(outcome.attempts + 1)
+        return outcome
+
+
+def pause_after(outcome: StepOutcome, max_pause: float) -> float:
+    seconds = outcome.judgement.retry_after
+    if seconds is None:
+        doubled = FIRST_PAUSE_SECONDS * 2 ** (outcome.attempts - 1)
+        seconds = doubled if outcome.judgement.rate_limited else 0
+    return min(seconds, max_pause)
+
+
+@dataclass
+class _Runner:
+    step: Step
+    records: Records
+    cancellation: Cancellation
+    console: Console
+    held: ExitStack  # what stays open until the step is over
+
+    def attempt(self, number: int) -> StepOutcome:
+        paths: dict[str, Any] = {"set_aside": []}
+        evidence, duplicate = None, False
         try:
-            if refusal := _not_ready(step):
-                judgement = refusal
-            else:
-                evidence = _attempt(step, number, records, cancellation, say, kept)
+            judgement = _not_ready(self.step) or (self._prepare() if number == 1 else None)
+            if judgement is None:
+                evidence = self._launch(number, paths)
                 judgement = judge(evidence)
+        except Claimed as error:
+            why = f"another step is working on {quote(str(error.place), 300)}"
+            judgement = Judgement(
+                "permanent", "deliverable_busy", f"{why}, so nothing was launched"
+            )
+            duplicate = error.same_run
         except UnreadableLog as error:
             judgement = Judgement("permanent", "unreadable_log", str(error))
         except OSError as error:
-            why = f"the step could not be run ({quote(str(error.filename))}: {error.strerror})"
+            cause = f"{quote(str(error.filename))}: " if error.filename else ""
+            why = f"the step could not be run ({cause}{error.strerror or error})"
             judgement = Judgement("permanent", "cannot_run", why)
-        if cancellation.by:
-            why = f"the step was cancelled by {cancellation.by.name}"
-            judgement = Judgement("permanent", "cancelled", why)
+        return self.conclude(StepOutcome(judgement, evidence, number, duplicate), **paths)
+
+    def conclude(self, outcome: StepOutcome, **paths: Any) -> StepOutcome:
+        """Write the outcome to the trace. A signal outranks any other judgement."""
+        outcome = outcome._replace(judgement=self._cancelled() or outcome.judgement)
         try:
-            records.trace(attempt=number, **describe(judgement, evidence), **kept)
+            described = describe(outcome.judgement, outcome.evidence)
+            self.records.trace(attempt=outcome.attempts, **described, **paths)
         except OSError as error:
-            say(f"Cannot write {records.trace_file}: {error.strerror}.")
-        if judgement.verdict != "transient" or number > step.retries:
-            break
-        say(f"{judgement.sentence} Starting afresh: attempt {number + 1} of {step.retries + 1}.")
-    return StepOutcome(judgement, evidence, number)
+            self.console.say(f"Cannot write {self.records.trace_file}: {error.strerror}.")
+        return outcome
+
+    def _cancelled(self) -> Judgement | None:
+        if by := self.cancellation.by:
+            return Judgement("permanent", "cancelled", f"the step was cancelled by {by.name}")
+        return None
+
+    def _prepare(self) -> Judgement | None:
+        """Set up what all attempts share. Returns a judgement if nothing should be launched."""
+        step, enter = self.step, self.held.enter_context
+        self._locks = [enter(claim(place, step.run_url)) for place in step.places]
+        self._stdin = enter(self.records.out_of_reach(self.console.say)) / "stdin"
+        self.held.callback(self._stdin.unlink, missing_ok=True)
+        if not step.reads_stdin and prompt.is_waiting_in_a_pipe():
+            self.console.say("Standard input is not read. Use --stdin to give it to the command.")
+        if not prompt.save(self._stdin, step.reads_stdin, step.timeout, self.cancellation):
+            why = "standard input did not end within the timeout, so nothing was launched"
+            return Judgement("transient", "timeout", why)
+        return self._cancelled()
+
+    def _launch(self, number: int, paths: dict[str, Any]) -> Evidence:
+        """`paths` gains the records' paths for the trace, even if the attempt goes no further."""
+        step, final_place = self.step, self.records.final_place
+        folder = self.records.attempt_folder(number)
+        for place, target in set_aside(step.deliverables, folder):
+            paths["set_aside"].append(kept := final_place(target))
+            self.console.say(
+                f"{place} was there before attempt {number}, and is set aside as {kept}"
+            )
+        out, err = folder / "stdout.log", folder / "stderr.log"
+        paths |= {"stdout": final_place(out), "stderr": final_place(err)}
+        with out.open("w+b") as stdout, err.open("wb") as stderr:
+            with self.console.following([err] if step.reads_events else [out, err]):
+                exit_code, timed_out = launch(
+                    step.command,
+                    cwd=step.workspace,
+                    attempt=number,
+                    stdin=self._stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                    locks=self._locks,
+                    timeout=step.timeout,
+                    cancellation=self.cancellation,
+                )
+            stdout.seek(0)
+            log = eventlog.read(stdout) if step.reads_events else None
+        return Evidence(exit_code, [each.inspect() for each in step.deliverables], log, timed_out)
 
 
 def _not_ready(step: Step) -> Judgement | None:
     for deliverable in step.deliverables:
-        # Neither is ours to move, and no attempt could mend it.
+        # We must not move either of these away, and no attempt could correct it.
         if (found := deliverable.inspect()).problem in (OUTSIDE, NOT_A_FILE):
             return refuse(found)
-    places = [place for deliverable in step.deliverables for place in deliverable.places]
     for path in step.required:
         if not path.is_file():
             problem = "is missing"
         elif _is_blank(path):
             problem = "is empty"
-        elif path.resolve() in places:
+        elif path.resolve() in step.places:
             problem = "is also a deliverable, which must not exist before the step"
         else:
             continue
@@ -87,45 +186,6 @@ def _not_ready(step: Step) -> Judgement | None:
 
 
 def _is_blank(path: Path) -> bool:
-    """An editor's idea of an empty file has a newline or a byte order mark."""
+    """An editor may save an empty file with a newline or a byte order mark in it."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return all(chunk.isspace() for chunk in iter(lambda: file.read(65536), ""))
-
-
-def _attempt(
-    step: Step,
-    number: int,
-    records: Records,
-    cancellation: Cancellation,
-    say: Callable[[str], None],
-    kept: dict[str, Any],
-) -> Evidence:
-    """`kept` gains the paths for the trace, even if the attempt goes no further."""
-    folder = records.attempt_folder(number)
-    for place, target in set_aside(step.deliverables, folder):
-        kept["set_aside"].append(str(target))
-        records.hold(target)
-        say(f"{place} was there before attempt {number}, and is set aside as {target}")
-    out, err = folder / "stdout.log", folder / "stderr.log"
-    kept |= {"stdout": str(out), "stderr": str(err)}
-    # All opened before the launch, so that a command which cleans its workspace cannot hide them.
-    with (
-        out.open("wb") as stdout,
-        err.open("wb") as stderr,
-        out.open("rb") as output,
-        err.open("rb") as errors,
-    ):
-        records.hold(out, err, records.trace_file)
-        exit_code, timed_out = launch(
-            step.command,
-            cwd=step.workspace,
-            attempt=number,
-            stdout=stdout,
-            stderr=stderr,
-            echo=[errors] if step.reads_events else [output, errors],
-            timeout=step.timeout,
-            cancellation=cancellation,
-        )
-        records.put_back()
-        log = eventlog.read(output) if step.reads_events else None
-    return Evidence(exit_code, [each.inspect() for each in step.deliverables], log, timed_out)

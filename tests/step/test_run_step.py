@@ -6,43 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from receivers.protocol import jsontext
 from tests.helpers import RECEIVERS, cli, eventually, is_running, outside_data
-from tests.step.agent_logs import GOOD, INCIDENT, failing
-
-COUNT = "echo $$ >> launches; "
-WRITE = "echo draft > out.md; "
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    for name, events in {"good": GOOD, "incident": INCIDENT, "401": failing("401 no")}.items():
-        (tmp_path / name).write_bytes(events)
-    return tmp_path
-
-
-@pytest.fixture
-def arguments(workspace, run):
-    (workspace / "run.json").write_text(jsontext.dumps(run))
-    return ["run-step", "--workspace", workspace, "--deliverable", "out.md", "--report-to", workspace / "run.json"]  # fmt: skip
-
-
-@pytest.fixture
-def step(arguments):
-    return lambda script, *more, **how: cli(
-        *arguments, *more, "--", "sh", "-c", COUNT + script, **how
-    )
-
-
-def launches(workspace):
-    file = workspace / "launches"
-    return file.read_text().split() if file.exists() else []
-
-
-def trace(workspace):
-    return [
-        json.loads(line) for line in (workspace / ".receivers/trace.jsonl").read_text().splitlines()
-    ]
+from tests.step.agent_logs import INCIDENT
+from tests.step.steps import COUNT, WRITE, launches, trace
 
 
 def test_the_incident_twice_fails_the_run_and_says_why(step, workspace, run, client):
