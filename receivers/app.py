@@ -53,7 +53,7 @@ def create_app(service: Service, log: Callable[[str], None]) -> Flask:
     app.register_blueprint(callbacks.blueprint(service, log))
     app.register_blueprint(control.health_blueprint(service))
     app.register_blueprint(guard.protect(control.blueprint(service), service.settings))
-    routes = pages.blueprint(service.settings)
+    routes = pages.blueprint()
     inspector.add_views(routes, service)
     run_page.add_views(routes, service)
     reference.add_views(routes, service, cache(partial(spec_content, service.profiles)))

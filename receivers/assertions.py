@@ -89,6 +89,7 @@ class WatchedRun:
         ]
         lines += [
             f"Went astray: {each.method} {each.path} got {each.http_status} {each.code}"
+            + (f". {each.detail}" if each.run_id else "")
             for each in self._client.unmatched()[:5]
             if each.received_at >= run.created_at
         ]

@@ -59,6 +59,7 @@ class Attempt:
     content_type: str | None = None
     on_its_path: bool = True  # False on the default path of a callback that was given another
     trailing_slash: bool = False
+    doubled_slash: bool = False
     can_drop: bool = False
     can_delay: bool = False
     received_at: datetime = field(default_factory=now)

@@ -1,6 +1,8 @@
 """The contract's rejections and warnings, in the order in which they are checked."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from receivers.core.records import Attempt, RunRecord
@@ -166,11 +168,24 @@ def _check_task_id(sent: object, run: RunRecord, attempt: Attempt) -> Rejection 
     mistake = next((f": you sent {_DECOYS[k]}" for k in _DECOYS if run.decoys.get(k) == sent), "")
     if isinstance(sent, str) and sent.casefold() == run.task_id.casefold():
         mistake = ": it differs in letter case"
+    elif isinstance(sent, str) and not mistake:
+        mistake = _unseen_difference(sent, run.task_id)
     return Rejection(
         "task_id_mismatch",
         f"task_id is {_shown(sent, run, attempt)}{mistake}. "
         f"Send exactly the run's task id, {quote(run.task_id, 256)}.",
     )
+
+
+def _unseen_difference(sent: str, task_id: str) -> str:
+    """Name the first character that differs, if it is a space or may look like another."""
+    pairs = enumerate(zip_longest(sent, task_id), start=1)
+    place, pair = next((place, pair) for place, pair in pairs if pair[0] != pair[1])
+    for whose, character in zip(("its", "the right one's"), pair, strict=True):
+        if character and not "!" <= character <= "~":
+            name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+            return f": {whose} character {place} is {name}"
+    return ""
 
 
 def warnings(profile: Profile, run: RunRecord, attempt: Attempt) -> Iterator[Caution]:
@@ -182,6 +197,9 @@ def warnings(profile: Profile, run: RunRecord, attempt: Attempt) -> Iterator[Cau
     if attempt.trailing_slash:
         detail = "The URL differs by a trailing slash. Use it exactly as it was given."
         yield Caution("trailing_slash", detail)
+    if attempt.doubled_slash:
+        detail = "The path starts with two slashes. Use the URL exactly as it was given."
+        yield Caution("doubled_slash", detail)
     if isinstance(attempt.payload, Rejection):
         return
     if attempt.callback == PLATFORM_TERMINAL:
@@ -220,9 +238,9 @@ def is_json(content_type: str | None) -> bool:
     )
 
 
-def storable(text: str, token: str | None) -> str:
+def storable(text: str, token: str | None, limit: int = 300) -> str:
     """An untrusted header or path, made safe for the journal and the log."""
-    return printable(cut(tokens.redact(text, token), 300))
+    return printable(cut(tokens.redact(text, token), limit))
 
 
 def _shown(value: object, run: RunRecord | None, attempt: Attempt) -> str:

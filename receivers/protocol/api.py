@@ -249,12 +249,16 @@ class Event(Struct):
 
 
 class Unmatched(Struct):
+    """A request to a wrong URL. `run_id` is the run that it was meant for, if that is known."""
+
     method: str
     path: str
     http_status: int
     code: str
     user_agent: str | None
     received_at: datetime
+    detail: str | None = None
+    run_id: str | None = None
 
 
 class RunPage(Struct):

@@ -117,6 +117,7 @@ WARNINGS = _clauses(
         "missing_user_agent": "A callback should carry a User-Agent.",
         "content_type_not_json": "The Content-Type should be JSON.",
         "trailing_slash": "The URL should have no trailing slash. It is served in place.",
+        "doubled_slash": "The path should start with one slash, not two.",
         "missing_diagnostics": "No diagnostic should be absent or null.",
         "non_string_diagnostics": "Each diagnostic should be a string.",
         "route_mismatch": "type, callback_kind and caller_run_id should agree with the route.",

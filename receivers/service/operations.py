@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from receivers.core import faults, validators
-from receivers.core.records import RunRecord, now
+from receivers.core import faults
+from receivers.core.records import RunRecord
 from receivers.protocol import jsontext
-from receivers.protocol.api import Decoys, Fault, FieldError, NewRun, RunPatch, RunQuery, Unmatched
+from receivers.protocol.api import Decoys, Fault, FieldError, NewRun, RunPatch, RunQuery
 from receivers.protocol.contract import PLATFORM_TERMINAL, REASON_KIND
-from receivers.protocol.errors import ControlError, ErrorReply
+from receivers.protocol.errors import ControlError
 from receivers.protocol.profile import Profile
 from receivers.protocol.settings import Settings
 from receivers.service.callbacks import Callbacks
@@ -114,20 +114,6 @@ class Service:
             return run
         self.room.wait(run_id, seconds)
         return self.run(run_id)
-
-    def note_unmatched(
-        self, method: str, path: str, user_agent: str | None, token: str | None, why: ErrorReply
-    ) -> None:
-        self.store.add_unmatched(
-            Unmatched(
-                method=validators.storable(method, token),
-                path=validators.storable(path, token),
-                http_status=why.status,
-                code=why.code,
-                user_agent=user_agent and validators.storable(user_agent, token),
-                received_at=now(),
-            )
-        )
 
     def _profile(self, name: str) -> Profile:
         if name not in self.profiles:

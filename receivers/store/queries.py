@@ -2,10 +2,11 @@
 
 import re
 import secrets
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import asdict
 from sqlalchemy import (
@@ -37,6 +38,9 @@ _WHOLE_RUNS = select(
     *_RUN_COLUMNS, func.coalesce(runs.c.long_diagnostics, runs.c.brief_diagnostics)
 )
 _EVENTS = select(*(events.c[name] for name in Event.__struct_fields__))
+_UNMATCHED = select(
+    *(column for column in unmatched.c if column.name != "run_number"), runs.c.id
+).outerjoin(runs, runs.c.number == unmatched.c.run_number)
 _CHANGEABLE = ("task_id", "token_hash", "decoys", "faults")
 _IS_OPEN = runs.c.closed_by.is_(None)
 
@@ -160,25 +164,42 @@ class Store:
         first = (events.c.run_number == run.number) & (events.c.seq <= _PATH_EVENTS)
         return {(rule, status) for rule, status in self._read(moves.where(first))}
 
-    def add_unmatched(self, request: Unmatched) -> None:
+    def runs_with(
+        self, name: Literal["id", "task_id", "token_hash"], values: Collection[str]
+    ) -> list[RunRecord]:
+        """Up to two runs that have one of these values, which shows whether there is just one."""
+        found = _BRIEF_RUNS.where(runs.c[name].in_(journal.possible_ids(values))).limit(2)
+        return [RunRecord(*row) for row in self._read(found)] if values else []
+
+    def add_unmatched(self, request: Unmatched, run: RunRecord | None) -> None:
+        values = asdict(request) | {"run_number": run and run.number}
+        del values["run_id"]
+
         def work(connection: Connection) -> None:
             added = insert(unmatched).returning(unmatched.c.number)
-            number = connection.execute(added, asdict(request)).scalar_one()
+            number = connection.execute(added, values).scalar_one()
             connection.execute(
                 delete(unmatched).where(unmatched.c.number <= number - MAX_UNMATCHED)
             )
 
         self._write(work)
 
-    def unmatched(self, query: PageQuery) -> tuple[list[Unmatched], int | None]:
-        statement = select(unmatched).order_by(unmatched.c.number.desc())
+    def unmatched(
+        self, query: PageQuery, run: RunRecord | None = None
+    ) -> tuple[list[Unmatched], int | None]:
+        """A page of all unmatched requests, or of those meant for `run`, newest first."""
+        statement = _UNMATCHED.order_by(unmatched.c.number.desc())
+        if run:
+            statement = statement.where(unmatched.c.run_number == run.number)
         if query.cursor is not None:
             statement = statement.where(unmatched.c.number < query.cursor)
         rows, cursor = self._page(statement, query.limit, "number")
         return [Unmatched(*row[1:]) for row in rows], cursor
 
-    def count_unmatched(self) -> int:
-        return int(self._read(select(func.count()).select_from(unmatched))[0][0])
+    def count_unmatched(self) -> Counter[int | None]:
+        """How many are kept for each run number. None counts those whose run is not known."""
+        counts = select(unmatched.c.run_number, func.count()).group_by(unmatched.c.run_number)
+        return Counter(dict(self._read(counts)))
 
     def probe(self) -> None:
         """Commit a run and its removal: a locked or full database would still answer a read."""

@@ -11,7 +11,7 @@ from receivers.support.text import quote
 
 # Oldest first; a test holds this to alembic/versions. It spares a current database the import of
 # Alembic, which is a large part of the start-up time.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 
 _ALEMBIC = threading.Lock()  # its context is global to the process
 

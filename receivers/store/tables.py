@@ -1,4 +1,4 @@
-"""The tables as they are today. A change here needs a new migration in alembic/versions."""
+"""The current tables. A change here needs a new migration in alembic/versions."""
 
 import json
 from datetime import UTC, datetime
@@ -38,7 +38,7 @@ class Instant(TypeDecorator[datetime]):
 
 
 class Document(TypeDecorator[Any]):
-    """JSON as ASCII text, since JSONB refuses NUL and half an emoji. An empty value is NULL."""
+    """JSON as ASCII text, since JSONB refuses NUL and unpaired surrogates. Empty is NULL."""
 
     impl = Text
     cache_ok = True
@@ -55,7 +55,7 @@ class Document(TypeDecorator[Any]):
         return self.empty() if value is None else msgspec.convert(json.loads(value), self.shape)
 
 
-# SQLite numbers rows by itself only for INTEGER.
+# SQLite numbers the rows automatically only if the key's type is INTEGER.
 Key = BigInteger().with_variant(Integer, "sqlite")
 
 metadata = MetaData()
@@ -79,11 +79,12 @@ runs = Table(
     Column("closed_by", Text),
     Column("created_at", Instant, nullable=False),
     Column("closed_at", Instant),
-    # A summary can run to megabytes. Lists read the brief copy; the whole is kept if it is longer.
+    # A summary can be megabytes long, so lists read a brief copy. The long one is NULL if equal.
     Column("brief_diagnostics", Document(dict[str, Any], dict)),
     Column("long_diagnostics", Document(dict[str, Any], dict)),
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_task", "task_id"),
+    Index("runs_by_token", "token_hash"),  # finds the run of a request that went to a wrong URL
     Index("runs_by_status", "status", "number"),
     Index(
         "open_runs",
@@ -126,4 +127,7 @@ unmatched = Table(
     Column("code", Text, nullable=False),
     Column("user_agent", Text),
     Column("received_at", Instant, nullable=False),
+    Column("detail", Text),  # NULL in a row that schema 0001 wrote
+    # The run that the request was meant for. It is no foreign key, because the request outlives it.
+    Column("run_number", BigInteger),
 )

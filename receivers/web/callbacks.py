@@ -77,6 +77,9 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
                 content_type=environ.get("CONTENT_TYPE"),
                 on_its_path=path is not None,
                 trailing_slash=environ["PATH_INFO"].endswith("/") != (path or "").endswith("/"),
+                # Waitress removes the extra slash from PATH_INFO, and other servers keep it.
+                doubled_slash="//"
+                in (environ.get("REQUEST_URI", "")[:2], environ["PATH_INFO"][:2]),
                 can_drop=DROP_CONNECTION in environ,
             )
 

@@ -1,49 +1,54 @@
-"""Every error leaves as problem details, and a wrong URL is noted as unmatched."""
+"""Answer every error as problem details, or as a page for a browser, and note wrong URLs."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from flask import Flask, Response, request
+from flask import Flask, Response, g, render_template, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from receivers.core import validators
+from receivers.protocol import jsontext
 from receivers.protocol.errors import ErrorReply, RequestError
+from receivers.protocol.settings import MAX_CONTROL_BODY
+from receivers.service import unmatched
 from receivers.service.operations import Service
 from receivers.support import tokens
-from receivers.web.replies import problem_reply
+from receivers.support.text import quote
+from receivers.web import guard
+from receivers.web.replies import problem_reply, public_url
 
-
-def note_unmatched(service: Service, why: ErrorReply) -> None:
-    # The query string is left out: it is where a misplaced token would be.
-    with suppress(RequestError):  # the 404 stands even when the database is down
-        service.note_unmatched(
-            request.method, request.path, request.headers.get("User-Agent"), _token(), why
-        )
+# A browser asks for these without being told to.
+_BROWSER_FILES = re.compile(r"/(favicon\.|apple-touch-icon|robots\.txt|\.well-known/|static/)")
 
 
 def register(app: Flask, service: Service, log: Callable[[str], None]) -> None:
     @app.errorhandler(RequestError)
-    def refuse(reply: ErrorReply) -> Response:
-        return problem_reply(reply, service.settings)
+    def refuse(error: ErrorReply) -> Response:
+        with suppress(RequestError):  # The error stands even when the database is down.
+            if _went_astray(service, error):
+                log(str(error))
+                note_unmatched(service, error)
+        reply = problem_reply(error, service.settings)
+        if _wants_a_page():
+            reply.set_data(render_template("error.html", error=error))
+            reply.content_type = "text/html; charset=utf-8"
+            guard.harden(reply)
+        return reply
 
     @app.errorhandler(HTTPException)
     def misrouted(error: HTTPException) -> Response:
         if isinstance(error, MethodNotAllowed):
             allowed = ", ".join(sorted(error.valid_methods or ()))
             detail = f"{_request_line()}: this path takes only {allowed}."
-            reply = ErrorReply("method_not_allowed", detail, headers={"Allow": allowed})
-        elif isinstance(error, NotFound):
-            reply = ErrorReply(
-                "unknown_route",
-                f"{_request_line()}: nothing is served here. A callback goes to "
-                "a URL from its run's `callbacks`, and /openapi.json lists every path.",
+            return refuse(ErrorReply("method_not_allowed", detail, headers={"Allow": allowed}))
+        if isinstance(error, NotFound):
+            detail = (
+                f"{_request_line()}: no route takes this request. A callback goes to a URL from "
+                "its run's `callbacks`, and /openapi.json lists every path."
             )
-        else:
-            return refuse(ErrorReply("bad_request", str(error.description), status=error.code))
-        if not request.path.startswith("/_control/"):
-            log(str(reply))
-            note_unmatched(service, reply)
-        return refuse(reply)
+            return refuse(ErrorReply("unknown_route", detail))
+        return refuse(ErrorReply("bad_request", str(error.description), status=error.code))
 
     @app.errorhandler(Exception)
     def crashed(error: Exception) -> Response:
@@ -51,9 +56,49 @@ def register(app: Flask, service: Service, log: Callable[[str], None]) -> None:
         return refuse(ErrorReply("internal_error", "The receivers failed. Their log says why."))
 
 
+def note_unmatched(service: Service, error: ErrorReply) -> None:
+    with suppress(RequestError):  # The error stands even when the database is down.
+        unmatched.note(service, _stray(), error, public_url(service.settings))
+
+
+def _went_astray(service: Service, error: ErrorReply) -> bool:
+    """Could this refused request be a callback that was sent to the wrong place?"""
+    has_no_route = error.code in ("unknown_route", "method_not_allowed")
+    if request.method in ("GET", "HEAD"):  # A sender that follows a redirect may arrive with GET.
+        return has_no_route and not _is_control() and not _BROWSER_FILES.match(request.path)
+    if has_no_route and (request.method == "POST" or not _is_control()):
+        return True
+    if error.code in ("admin_token_required", "forbidden_host") and not _is_control():
+        return True
+    return error.status < 500 and unmatched.is_callback(service, _stray())
+
+
+def _stray() -> unmatched.Stray:
+    """The query string is left out, because a misplaced token would be there."""
+    document = None
+    request.max_content_length = MAX_CONTROL_BODY
+    with suppress(HTTPException, jsontext.MalformedJson):  # The body is only one of the clues.
+        document = jsontext.parse(g.get("control_body") or request.get_data())
+    body = document if isinstance(document, dict) else {}
+    user_agent = request.headers.get("User-Agent")
+    return unmatched.Stray(request.method, request.path, user_agent, _token(), body)
+
+
+def _wants_a_page() -> bool:
+    """Some HTTP libraries accept HTML by default, so the API's routes never answer with it."""
+    is_mistyped = request.method == "GET" and request.blueprint is None and not _is_control()
+    is_page = request.blueprint == "pages" or is_mistyped
+    return is_page and "text/html" in request.headers.get("Accept", "")
+
+
+def _is_control() -> bool:
+    return request.path.startswith("/_control/")
+
+
 def _token() -> str | None:
     return tokens.bearer(request.headers.get("Authorization"))
 
 
 def _request_line() -> str:
-    return validators.storable(f"{request.method} {request.path}", _token())
+    method, path = (tokens.redact(text, _token()) for text in (request.method, request.path))
+    return f"{validators.storable(method, None)} {quote(path, 300)}"

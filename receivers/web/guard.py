@@ -32,13 +32,14 @@ def protect(routes: Blueprint, settings: Settings) -> Blueprint:
         else:
             _check_host()
 
-    @routes.after_request
-    def harden(reply: Response) -> Response:
-        for name, value in _HEADERS.items():
-            reply.headers.setdefault(name, value)
-        return reply
-
+    routes.after_request(harden)
     return routes
+
+
+def harden(reply: Response) -> Response:
+    for name, value in _HEADERS.items():
+        reply.headers.setdefault(name, value)
+    return reply
 
 
 def check_same_origin(settings: Settings) -> None:

@@ -5,7 +5,7 @@ from typing import Any, get_args
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from receivers.protocol.api import PageQuery, RunQuery
+from receivers.protocol.api import PageQuery, RunId, RunQuery
 from receivers.protocol.contract import Status
 from receivers.service.operations import Service
 from receivers.store.queries import MAX_UNMATCHED
@@ -13,6 +13,10 @@ from receivers.web.pages import PAGE_SIZE, filled_in
 
 COUNT_AT_MOST = 1000
 _FILTERS = ("q", "profile", "status", "task_id", "open", "older_than")
+
+
+class UnmatchedQuery(PageQuery):
+    run: RunId | None = None
 
 
 def add_views(pages: Blueprint, service: Service) -> None:
@@ -32,7 +36,7 @@ def add_views(pages: Blueprint, service: Service) -> None:
             open_count=store.count_open(COUNT_AT_MOST + 1),
             count_at_most=COUNT_AT_MOST,
             unmatched=store.unmatched(PageQuery(limit=3))[0],
-            unmatched_count=store.count_unmatched(),
+            unmatched_counts=store.count_unmatched(),
             profiles=service.profiles,
             profile_options=[(name, each.title) for name, each in service.profiles.items()],
             status_options=[(status, status) for status in get_args(Status)],
@@ -44,9 +48,11 @@ def add_views(pages: Blueprint, service: Service) -> None:
 
     @pages.get("/unmatched")
     def unmatched() -> str:
-        query = filled_in(request.args, PageQuery, ["cursor"])
+        query = filled_in(request.args, UnmatchedQuery, ["cursor", "run"])
         query.limit = PAGE_SIZE
-        found, cursor = store.unmatched(query)
+        found, cursor = store.unmatched(
+            query, service.run(query.run, brief=True) if query.run else None
+        )
         return render_template(
             "unmatched.html", unmatched=found, query=query, cursor=cursor, kept=MAX_UNMATCHED
         )

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
-from flask import request
+from flask import g, request
 
 from receivers.core import validators
 from receivers.protocol import jsontext
@@ -72,6 +72,7 @@ def control_body(shape: type[Shape]) -> Shape:
     with Bodies(MAX_CONTROL_BODY).read(request.environ) as body:
         if body is None:
             raise ControlError("body_too_large", validators.body_too_large(MAX_CONTROL_BODY))
+    g.control_body = body  # If this call is refused, it may turn out to be a misdirected callback.
     try:
         document = jsontext.parse(body)
     except jsontext.MalformedJson as error:

@@ -1,15 +1,13 @@
-"""What every page shares: templates, static files, forms, and errors that a person can read."""
+"""What every page shares: templates, static files and the reading of forms."""
 
 from collections.abc import Collection, Mapping
 
-from flask import Blueprint, Response, render_template, request
+from flask import Blueprint, abort, request
 
 from receivers import __version__
-from receivers.protocol.errors import RequestError
 from receivers.protocol.settings import MAX_CONTROL_BODY, Settings
 from receivers.support.text import counted
 from receivers.web import diagram, display, guard, intake
-from receivers.web.replies import problem_reply
 
 PAGE_SIZE = 25
 
@@ -19,21 +17,12 @@ _FILTERS = (
 )
 
 
-def blueprint(settings: Settings) -> Blueprint:
+def blueprint() -> Blueprint:
     pages = Blueprint("pages", __name__, template_folder="templates", static_folder="static")
     for function in _FILTERS:
         pages.add_app_template_filter(function)
     pages.add_app_template_global(diagram.lay_out)
-    pages.context_processor(lambda: {"version": __version__})
-
-    @pages.errorhandler(RequestError)
-    def refuse(error: RequestError) -> Response:
-        reply = problem_reply(error, settings)
-        if "text/html" in request.headers.get("Accept", ""):
-            reply.set_data(render_template("error.html", error=error))
-            reply.content_type = "text/html; charset=utf-8"
-        return reply
-
+    pages.app_context_processor(lambda: {"version": __version__})
     return pages
 
 
@@ -52,4 +41,7 @@ def filled_in(
 def posted_form(shape: type[intake.Shape], settings: Settings) -> intake.Shape:
     guard.check_same_origin(settings)
     request.max_content_length = MAX_CONTROL_BODY
+    request.get_data()  # Caches the body, since this may turn out to be a misdirected callback.
+    if request.form.keys().isdisjoint(shape.__struct_fields__):
+        abort(404)
     return filled_in(request.form, shape)

@@ -9,7 +9,7 @@ from werkzeug import Response
 from receivers.core.reception import MAX_UNAUTHENTICATED_EVENTS
 from receivers.core.records import RunRecord
 from receivers.protocol import samples
-from receivers.protocol.api import Event, NewRun
+from receivers.protocol.api import Event, NewRun, PageQuery, Unmatched
 from receivers.protocol.contract import INITIAL_STATUS
 from receivers.service.operations import Service
 from receivers.store import Store
@@ -68,17 +68,22 @@ def add_views(pages: Blueprint, service: Service) -> None:
             return Response(status=304)
         return render(record, filled_in(request.args, TimelineQuery))
 
+    def astray(run: RunRecord) -> list[Unmatched]:
+        return store.unmatched(PageQuery(limit=3), run)[0]
+
     def version(run: RunRecord) -> str:
-        shown = (run.number, run.last_seq, run.refused, run.task_id, run.faults)
+        shown = (run.number, run.last_seq, run.refused, run.task_id, run.faults, astray(run))
         return tokens.digest(repr(shown))[:16]
 
     def render(run: RunRecord, query: TimelineQuery, token: str | None = None) -> str:
+        etag = version(run)  # Taken first, so that it is never newer than the page.
         profile = service.profiles.get(run.profile)
         described = control.describe(service, run)
         timeline = _timeline(store, run, query)
         path = store.path(run) | {(event.rule, event.status_before) for event in timeline.events}
-        if run.closed_by and profile:
-            path.add((profile.moves[INITIAL_STATUS, run.closed_by].rule.id, INITIAL_STATUS))
+        # The profile may have other callbacks by now, if its `like` was changed in the config file.
+        if profile and (closing := profile.moves.get((INITIAL_STATUS, run.closed_by or ""))):
+            path.add((closing.rule.id, INITIAL_STATUS))
         return render_template(
             "run.html",
             run=described,
@@ -90,7 +95,8 @@ def add_views(pages: Blueprint, service: Service) -> None:
             bodies=store.body_starts(run, [event.seq for event in timeline.events], BODY_PREVIEW),
             unlisted=max(run.unauthenticated - MAX_UNAUTHENTICATED_EVENTS, 0),
             listed_at_most=MAX_UNAUTHENTICATED_EVENTS,
-            etag=version(run),
+            unmatched=astray(run),
+            etag=etag,
             token=token,
             curl=token and profile and samples.curl_line(control.with_token(service, run, token)),
         )

@@ -106,7 +106,9 @@ def test_the_spec_and_the_style_need_no_admin_token(database, path):
     assert reply.status == 200 and "default-src 'none'" in reply.headers["Content-Security-Policy"]
 
 
-@pytest.mark.parametrize(("path", "status"), [("/runs/<b>%00", 404), ("/?status=<b>", 422)])
+@pytest.mark.parametrize(
+    ("path", "status"), [("/runs/<b>%00", 404), ("/?status=<b>", 422), ("/<b>", 404)]
+)
 def test_a_browser_gets_its_errors_as_a_page(server, path, status):
     reply = request("GET", server.url + path, headers={"Accept": "text/html"})
     assert (reply.status, reply.headers["Content-Type"]) == (status, "text/html; charset=utf-8")

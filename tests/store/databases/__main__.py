@@ -36,6 +36,7 @@ def fill(server):
         "delivery_update",
     )
     request("POST", f"{server.url}/astray", {})
+    request("POST", f"{server.url}/mai/runs/done/failed", {})
 
 
 def record(name, database, dump):

@@ -63,3 +63,17 @@ def test_no_page_overflows_a_phone(new_page, server, new_run):
     for path in ("/", f"/runs/{run.id}", "/unmatched", "/spec?step=reason"):
         page.goto(server.url + path)
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], path
+
+
+def test_a_callback_to_the_wrong_profile_is_explained_on_its_runs_page(page, own_server):
+    run = Client(own_server.url).create_run("mb")
+    page.goto(f"{own_server.url}/runs/{run.id}")
+    right = run.callbacks["platform_terminal"]
+    post(run, url=right.replace("/mb/", "/mai/"))
+    for words in ("which is MB's", right):
+        expect(page.locator("#unmatched")).to_contain_text(words)
+    page.get_by_role("link", name="Runs").click()
+    expect(page.locator("tr.open")).to_contain_text("1 request went to a wrong URL")
+    page.locator("#headline").get_by_role("link", name="1 unmatched request").click()
+    page.get_by_role("link", name="Open the run").click()
+    expect(page.locator("h1")).to_contain_text(run.id)
