@@ -1,6 +1,6 @@
 """Reference receivers for Tobatsu's callbacks to Mai and MB.
 
-This module imports nothing: the pytest plugin loads it in every test run of whoever installs us.
+This module imports nothing, because pytest loads it in every project that installs this package.
 """
 
 __version__ = "0.1.0"

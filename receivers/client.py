@@ -142,7 +142,7 @@ class Client:
     def call(
         self, method: str, path: str, shape: type[T], body: object = None, patience: float = 0
     ) -> T:
-        """One control call, read as `shape`. For this package only."""
+        """One control call, read as `shape`. This is not a public method."""
         data = self._send(method, path, body, patience)
         try:
             return msgspec.convert(json.loads(data), shape)
@@ -187,7 +187,7 @@ def run_path(run_id: str) -> str:
 
 
 def _own_run_path(run_id: str) -> str:
-    if "/" in run_id or not run_id.strip("."):  # the path would name another run, or another call
+    if "/" in run_id or not run_id.strip("."):  # The path would name another run or call.
         raise ClientError(f'There is no run "{printable(run_id)}": that is not a run id.')
     return run_path(run_id)
 

@@ -47,7 +47,7 @@ def _play(client: Client, profile: Profile) -> None:
     if update := profile.callback_for("update"):
         post("The agent reports progress.", update, run.samples[update])
     post(
-        "The agent fails its task and exits 0. Tobatsu sends a reason kind of its own invention.",
+        "The agent fails its task and exits 0. Tobatsu sends a reason kind that it made up.",
         PLATFORM_TERMINAL,
         notice | {"terminal_reason_kind": "agent_failed"},
     )

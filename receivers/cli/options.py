@@ -58,7 +58,7 @@ admin_token = click.option(
     metavar="TOKEN",
     envvar="RECEIVERS_ADMIN_TOKEN",
     show_envvar=True,
-    help="The token that guards all but the callbacks and /healthz.",
+    help="The token that protects the control API and the inspector.",
 )
 config = click.option(
     "--config",

@@ -29,7 +29,7 @@ class RunRecord:
     refused: int = 0
     unauthenticated: int = 0
     closed_by: str | None = None
-    # A callback needs none of these, so a run that is locked for one is read without them.
+    # Deciding a callback needs none of the fields below, so they are not read for it.
     created_at: datetime = field(default_factory=now)
     closed_at: datetime | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)

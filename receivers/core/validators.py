@@ -244,7 +244,7 @@ def storable(text: str, token: str | None, limit: int = 300) -> str:
 
 
 def _shown(value: object, run: RunRecord | None, attempt: Attempt) -> str:
-    """What was sent, for a message, unless it is a token in the wrong place."""
+    """Quote a value for a message. A token that was sent in the wrong place is hidden."""
     if not isinstance(value, str):
         return quote(value)
     if run and tokens.digest(value) in (run.token_hash, run.decoys.get("service_token")):

@@ -29,7 +29,7 @@ PLATFORM_TERMINAL_TYPE = "tobatsu.platform_terminal"
 REQUIRED_FIELDS = ("task_id", "state", "terminal_reason_kind")
 DIAGNOSTIC_FIELDS = ("terminal_actor", "terminal_event_type", "terminal_summary", "runner_status")
 STATES = ("failed", "cancelled")
-REASON_KIND = "terminal_without_agent_completion"  # the closed set's one known member
+REASON_KIND = "terminal_without_agent_completion"  # The one known member of the closed set.
 
 MAX_BODY = 16 * 1024 * 1024
 MAX_NESTING = 200
@@ -39,7 +39,7 @@ DIAGNOSES: dict[Diagnosis, str] = {
     "closed": "The run is closed.",
     "nothing_arrived": "No callback has arrived.",
     "updates_only": "Only updates have arrived, and an update never closes a run.",
-    "all_rejected": "Something was refused or faulted, and nothing that closes a run was accepted.",
+    "all_rejected": "A callback was refused or met an injected fault, and none has closed the run.",
 }
 
 
@@ -84,9 +84,9 @@ SENDER_RULES = {
         {
             "send-on-task-state": "Send platform_terminal whenever the task ends failed or "
             "cancelled, whatever the job or the exit code says.",
-            "never-suppress": "Send it even after an agent's own terminal transition, or any "
-            "business callback.",
-            "silent-on-success": "Send none for a task that is done.",
+            "never-suppress": "Send platform_terminal even if the agent ended the task itself, or "
+            "has already sent a business callback.",
+            "silent-on-success": "Send no platform_terminal for a task that is done.",
             "diagnostics": "Fill terminal_actor, terminal_event_type, terminal_summary and "
             "runner_status with what happened.",
             "user-agent": "Send a non-empty User-Agent.",
@@ -98,9 +98,9 @@ SENDER_RULES = {
     **_clauses(
         "assumed",
         {
-            "retry-manners": "Bound the retries, with backoff and jitter; send the same body each "
-            "time; honour Retry-After; also retry 408 and 429; stop on other 4xx; follow no "
-            "redirect.",
+            "retry-manners": "Limit the number of retries, and use backoff and jitter. Send the same "
+            "body each time. Honour Retry-After. Also retry 408 and 429, but no other 4xx. Do not "
+            "follow a redirect.",
             "timeout": f"Stop waiting for a reply after at most {REPLY_TIMEOUT} s.",
             "survive-restart": "Deliver a notice that is due even if the sender crashes, before "
             "the first attempt or between two.",
@@ -116,7 +116,7 @@ WARNINGS = _clauses(
     {
         "missing_user_agent": "A callback should carry a User-Agent.",
         "content_type_not_json": "The Content-Type should be JSON.",
-        "trailing_slash": "The URL should have no trailing slash. It is served in place.",
+        "trailing_slash": "The URL should have no trailing slash. Such a request is served, not redirected.",
         "doubled_slash": "The path should start with one slash, not two.",
         "missing_diagnostics": "No diagnostic should be absent or null.",
         "non_string_diagnostics": "Each diagnostic should be a string.",
@@ -137,15 +137,17 @@ class ErrorCode(NamedTuple):
 
 # In the order in which they are checked.
 REJECTIONS = {
-    "unknown_run": ErrorCode(404, "No such run in this profile."),
-    "unknown_callback": ErrorCode(404, "No such callback in this profile."),
-    "missing_token": ErrorCode(401, "No bearer token.", "token"),
-    "invalid_token": ErrorCode(401, "Not this run's own token.", "token"),
+    "unknown_run": ErrorCode(404, "This profile has no such run."),
+    "unknown_callback": ErrorCode(404, "This profile has no such callback."),
+    "missing_token": ErrorCode(401, "The request has no bearer token.", "token"),
+    "invalid_token": ErrorCode(401, "The token is not this run's own.", "token"),
     "body_too_large": ErrorCode(413, "The body is over the size limit, chunked or not."),
-    "unsupported_encoding": ErrorCode(415, "A Content-Encoding other than identity."),
-    "malformed_json": ErrorCode(400, f"Not JSON, or nested more than {MAX_NESTING} deep."),
+    "unsupported_encoding": ErrorCode(415, "The Content-Encoding is not identity."),
+    "malformed_json": ErrorCode(
+        400, f"The body is not JSON in UTF-8, or is nested more than {MAX_NESTING} deep."
+    ),
     "invalid_payload": ErrorCode(
-        422, "Not an object, or a required field is missing, null or not a string."
+        422, "The body is not an object, or a required field is missing, null or not a string."
     ),
     "invalid_state": ErrorCode(422, "state is not failed or cancelled.", "state"),
     "unknown_reason_kind": ErrorCode(
@@ -171,7 +173,9 @@ OWN_ERRORS = {
     "drop_unsupported": ErrorCode(422, "This WSGI server cannot drop a connection."),
     "internal_error": ErrorCode(500, "A bug in the receivers. Their log has the traceback."),
     "injected_fault": ErrorCode(503, "One of the run's faults answered, with its own status."),
-    "overloaded": ErrorCode(503, "Too many waits, delays, large bodies or writes at once."),
+    "overloaded": ErrorCode(
+        503, "There are too many waits, delays, large bodies or writes at once."
+    ),
     "database_unavailable": ErrorCode(503, "The database is down, locked or full."),
 }
 

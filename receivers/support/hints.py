@@ -9,7 +9,7 @@ from receivers.support.text import either
 
 
 def allowed(error: Exception, annotation: Any) -> str:
-    """A sentence to append, or nothing where the type has no more to say."""
+    """A sentence to append to the error, or an empty string if the type gives no hint."""
     message, _, place = str(error).partition(" - at `$")
     kind = _inner(inspect.type_info(annotation))
     for name in re.findall(r"\.(\w+)", place):

@@ -1,10 +1,11 @@
-"""Make a stranger's text safe for a log line, a terminal, a report or a text column."""
+"""Make untrusted text safe for a log line, a terminal, a report or a text column."""
 
 import json
 import re
 from collections.abc import Iterable
 
-# Controls, line separators, bidirectional overrides, surrogates and the two that XML forbids.
+# Control characters, line separators, bidirectional overrides, surrogates, and the two
+# noncharacters that XML forbids.
 _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]",
 )
@@ -22,7 +23,7 @@ def cut(text: str, limit: int) -> str:
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with escapes for whatever would not show as itself."""
+    """`text` on one line, with an escape for each character that could disturb the output."""
     return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", r"\u007f"), text)
 
 
