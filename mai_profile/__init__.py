@@ -1,7 +1,5 @@
 """Mai's receiver. Only a closed run ignores a callback, whichever callback closed it."""
 
-from importlib.resources import files
-
 from receivers.protocol.contract import Status
 from receivers.protocol.profile import ANY, UNCHANGED, Callback, Profile, Rule
 
@@ -31,5 +29,4 @@ PROFILE = Profile(
     rules=RULES,
     has_turn=False,
     red_lines="assumed",  # The red lines are MB's. We assume that Mai enforces them too.
-    scenarios=files(__name__) / "scenarios",
 )

@@ -1,7 +1,5 @@
 """MB's receiver. It has no update callback, and it looks only at the run's status."""
 
-from importlib.resources import files
-
 from receivers.protocol.contract import Status
 from receivers.protocol.profile import ANY, UNCHANGED, Callback, Profile, Rule
 
@@ -30,5 +28,4 @@ PROFILE = Profile(
     # The turn closes with the run: agreed for platform_terminal, assumed for the other two.
     has_turn=True,
     red_lines="agreed",
-    scenarios=files(__name__) / "scenarios",
 )

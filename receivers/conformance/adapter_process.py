@@ -22,8 +22,9 @@ TICK_SECONDS = 0.1  # How soon a wait notices `Adapter.stop`.
 class Tail:
     """Reads a pipe to its end, so that the writer never blocks, and keeps the last bytes."""
 
-    def __init__(self, pipe: IO[bytes] | None) -> None:
+    def __init__(self, pipe: IO[bytes] | None, keep: int = TAIL_BYTES) -> None:
         self.data = bytearray()
+        self._keep = keep
         self._reader = threading.Thread(target=self._read, args=(pipe,), daemon=True)
         self._reader.start()
 
@@ -32,7 +33,7 @@ class Tail:
             with pipe:
                 while chunk := os.read(pipe.fileno(), TAIL_BYTES):
                     self.data += chunk
-                    del self.data[:-TAIL_BYTES]
+                    del self.data[: -self._keep]
 
     def finish(self) -> None:
         self._reader.join(1)  # A daemon that left the process group may hold the pipe for ever.
@@ -46,9 +47,11 @@ class Tail:
 class Started:
     """One start of the command. Its output is complete only after `Adapter.start` has ended."""
 
-    def __init__(self, process: subprocess.Popen[bytes], on_exit: Callable[[], None]) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], on_exit: Callable[[], None], keep: int
+    ) -> None:
         self.code: int | None = None
-        self.stdout, self.stderr = Tail(process.stdout), Tail(process.stderr)
+        self.stdout, self.stderr = Tail(process.stdout, keep), Tail(process.stderr)
         self.exited = threading.Event()
 
         def reap() -> None:
@@ -80,6 +83,7 @@ class Adapter:
         *,
         stderr: int = subprocess.STDOUT,
         on_exit: Callable[[], None] = lambda: None,
+        keep: int = TAIL_BYTES,
     ) -> Iterator[Started]:
         """Whatever the command starts may live until the block ends, and is then ended."""
         if self.is_stopped:
@@ -99,7 +103,7 @@ class Adapter:
                         f"Cannot start the {self._noun} {quote(self._command[0])}: "
                         f"{error.strerror}."
                     ) from None
-            started = Started(process, on_exit)
+            started = Started(process, on_exit, keep)
             yield started
         started.stdout.finish()
         started.stderr.finish()

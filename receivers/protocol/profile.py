@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.resources.abc import Traversable
 from typing import Any, Literal, NamedTuple
 
 from transitions import Machine
@@ -81,7 +80,6 @@ class Profile:
     rules: Sequence[Rule]
     has_turn: bool
     red_lines: Mark  # Is it agreed that this receiver enforces them?
-    scenarios: Traversable
     # A config file can set the rest.
     like: str | None = None  # The built-in profile whose rules this one has.
     reason_kinds: Sequence[str] = ()

@@ -10,7 +10,11 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug import Request, Response
 
 from receivers.client import Client
-from receivers.conformance.receiver import check as receiver_check
+from receivers.conformance.receiver import scenario as receiver_scenarios
+from receivers.conformance.receiver.control import OpenedRun, Routes
+from receivers.conformance.receiver.requests import COPY
+from receivers.conformance.receiver.target import Target
+from receivers.conformance.receiver.trial import Notes, Trial
 from receivers.conformance.sender import check as sender_check
 from receivers.conformance.sender import scenario as sender_scenarios
 from receivers.hosting.listener import Listener
@@ -31,12 +35,19 @@ _SHOWN_BY = {
     "retry-manners": "permanent-4xx",
     "payload": "job-cancelled",
 }
+# Each state rule and red line is shown by the first of these scenarios that comes to it.
+_SHOWN_ON_RECEIVERS = (
+    *("result", "failed", "platform", "update-then-platform", "late-after-result"),
+    *("red-line-token", "red-line-state", "red-line-reason-kind", "red-line-task-id"),
+)
 # Fresh ids are swapped for fixed ones, so that the spec reads the same each time.
 _FIXED = {
     r"http://127\.0\.0\.1:\d+": DEFAULT_URL,
     r"gwr_[0-9a-f]{20}": "gwr_1",
     r"svc_\w+": "<the service token>",
     r"task_[0-9a-f]*Ab[0-9a-f]+": "task_63e5",
+    r'"run_id": "[0-9a-f-]{36}"': '"run_id": "run_63e5"',
+    rf"{COPY}\d+": "",
     r"job_[0-9a-f]{14}": "job_7",
     r"run_[0-9a-f]+Ab[0-9a-f]+": "run_63e5",
 }
@@ -55,6 +66,16 @@ class Example(NamedTuple):
 class Examples(NamedTuple):
     receiver: dict[str, dict[str, Example]]  # by profile, then by rule
     sender: dict[str, Example]
+
+
+class _FixedIds(Routes):
+    def _create(self, profile: str, task_id: str) -> tuple[bytes, str]:
+        return super()._create(profile, "task_63e5")
+
+    def create(self, profile: Profile) -> OpenedRun:
+        run = super().create(profile)
+        run.job_id = "job_7"
+        return run
 
 
 class _Recorder:
@@ -100,26 +121,32 @@ def record(app: WSGIApplication, profiles: Mapping[str, Profile]) -> Examples:
     try:
         client = Client(listener.url)
         return Examples(
-            {name: _of_receiver(client, recorder, each) for name, each in profiles.items()},
+            {
+                name: _of_receiver(client, recorder, each, profiles)
+                for name, each in profiles.items()
+            },
             _of_sender(client, recorder, profiles),
         )
     finally:
         listener.stop()
 
 
-def _of_receiver(client: Client, recorder: _Recorder, profile: Profile) -> dict[str, Example]:
-    clauses = profile.clauses()
-    scenarios = receiver_check.load(profile.scenarios, profile.callbacks, clauses)
+def _of_receiver(
+    client: Client, recorder: _Recorder, profile: Profile, profiles: Mapping[str, Profile]
+) -> dict[str, Example]:
+    target = Target(client.url, _FixedIds(client.url, None, timeout=10), timeout=10, settle=0)
+    scenarios = receiver_scenarios.load(receiver_scenarios.SHIPPED, profiles, [])
     examples: dict[str, Example] = {}
-    # Each rule is shown by the shortest scenario that comes to it.
-    for name in sorted(scenarios, key=lambda name: (len(scenarios[name].steps), len(name))):
-        steps = scenarios[name].steps
-        if all(step.rule in examples for step in steps):
-            continue
-        receiver_check.play(client, 10, clauses, scenarios[name], profile)
-        for index, (step, exchange) in enumerate(zip(steps, recorder.take(), strict=True)):
-            before = f"After {steps[index - 1]}" if index else "On a new run"
-            examples.setdefault(step.rule, Example(f"{before}: {step}", [exchange]))
+    for name in _SHOWN_ON_RECEIVERS:
+        for course in receiver_scenarios.courses(scenarios[name], profile)[:1]:
+            trial, before = Trial(target, profile, Notes(), course), "On a new run"
+            for step in course.steps:
+                if step.clause.id in examples and not step.moves_run:
+                    break
+                trial.take(step)
+                example = Example(f"{before}: {step}", recorder.take()[-1:])
+                examples.setdefault(step.clause.id, example)
+                before = f"After {step}"
     return examples
 
 

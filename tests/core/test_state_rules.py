@@ -156,7 +156,7 @@ def test_random_sequences_close_a_run_once(new_run, client):
         (Rule("x-late", ("done",), ANY, "running", "assumed"), "leaves the terminal"),
     ],
 )
-def test_a_table_with_a_gap_or_a_way_back_is_refused(late, complaint, tmp_path):
+def test_a_table_with_a_gap_or_a_way_back_is_refused(late, complaint):
     with pytest.raises(ValueError, match=complaint):
         Profile(
             name="x",
@@ -165,5 +165,4 @@ def test_a_table_with_a_gap_or_a_way_back_is_refused(late, complaint, tmp_path):
             rules=[Rule("x-any", ("running",), ANY, "done", "assumed"), late],
             has_turn=False,
             red_lines="assumed",
-            scenarios=tmp_path,
         )

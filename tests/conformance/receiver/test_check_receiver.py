@@ -1,124 +1,158 @@
-import secrets
-from contextlib import contextmanager
+"""The command itself: real receivers, drivers, scenario files and what it prints."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import sys
 
 import pytest
-from flask import Flask, request
 
-from receivers.conformance.receiver import check as receiver_check
-from receivers.hosting.listener import Listener
+from receivers.conformance.receiver import scenario
 from receivers.server import Server
-from tests.helpers import PROFILES, cli, free_port
+from receivers.support.files import FileMistake
+from receivers.support.processes import process_group
+from tests.conformance.receiver.planted import planted
+from tests.conformance.receiver.test_receiver_rules import play, verdict
+from tests.helpers import PROFILES, ROOT, cli, free_port
+
+BOTH = ("--profile", "mai", "--profile", "mb")
+DRIVER = """
+import json, sys, urllib.request
+call, base = json.load(sys.stdin), sys.argv[1] + "/own/runs"
+print("a line of the driver's log", file=sys.stderr)
+if call.pop("call") == "create":
+    request = urllib.request.Request(base, json.dumps(call).encode())
+else:
+    request = f"{base}/{call['id']:d}"
+sys.stdout.buffer.write(urllib.request.urlopen(request).read())
+"""
+# The cases of the first release. Known-failing files and --only patterns name them.
+FIRST_CASES = """
+failed late-after-failed late-after-platform late-after-result platform platform-cancelled result
+platform-no-diagnostics red-line-reason-kind red-line-state red-line-task-id red-line-token
+"""
+FIRST_CASES_OF_MAI = "update-then-failed update-then-platform updates-then-result"
 
 
-@contextmanager
-def foreign(flaw=None):
-    """Someone else's receiver: other paths, no reply bodies, and only two control calls."""
-    app, runs = Flask(__name__), {}
-
-    @app.post("/_control/runs")
-    def create():
-        number = len(runs)
-        runs[number] = {"status": "open", "token": secrets.token_hex(), "task_id": f"T-{number}"}
-        names = ("delivery_update", "delivery_result", "result", "failed", "platform_terminal")
-        return runs[number] | {"id": number, "callbacks": {n: f"/hook/{n}/{number}" for n in names}}
-
-    @app.get("/_control/runs/<int:number>")
-    def read(number):
-        return {"status": runs[number]["status"]}
-
-    @app.post("/hook/<name>/<int:number>")
-    def hook(name, number):
-        run, body = runs[number], request.json
-        if flaw == "closed-first" and run["status"] != "open":
-            return ""
-        if flaw == "needs-diagnostics" and "state" in body and "terminal_actor" not in body:
-            return "", 422
-        lax = flaw == "any-runs-token" or (flaw == "lax-business" and name != "platform_terminal")
-        owners = runs.values() if lax else [run]
-        if request.headers.get("Authorization") not in [f"Bearer {o['token']}" for o in owners]:
-            return "", 403 if flaw == "403" else 401
-        if name == "platform_terminal":
-            if body["state"] not in ("failed", "cancelled") and flaw != "any-state":
-                return "", 422
-            if body["terminal_reason_kind"] == "agent_failed" and flaw != "any-kind":
-                return "", 422
-            if (body["task_id"].upper() if flaw == "any-case" else body["task_id"]) != run[
-                "task_id"
-            ]:
-                return "", 409
-            if flaw == "update-suppresses" and run.get("updated"):
-                return ""
-        if name == "delivery_update":
-            run["updated"] = True
-        elif run["status"] == "open" or flaw == "last-wins":
-            run["status"] = "done" if "result" in name else "failed"
-        elif flaw == "late-conflicts":
-            return "", 409
-        return "", 204 if flaw == "204" else 200
-
-    listener = Listener("127.0.0.1", 0)
-    listener.serve(app, threads=2, max_body=10_000)
-    try:
-        yield listener.url
-    finally:
-        listener.stop()
-
-
-def check(url, profile, *arguments):
+def check(url, *arguments, profile="mb"):
     return cli("check-receiver", "--url", url, "--profile", profile, *arguments)
 
 
-@pytest.mark.parametrize(("profile", "count"), [("mai", 15), ("mb", 12)])
-def test_our_receivers_and_a_correct_foreign_one_pass(server, profile, count):
-    with foreign() as url:
-        for done in (check(server.url, profile, "--strict"), check(url, profile, "--strict")):
-            assert done.returncode == 0 and f"{count} passed in" in done.stdout, done.stdout
+def test_the_stand_in_keeps_every_rule_and_shows_every_field(server, tmp_path):
+    done = cli("check-receiver", "--url", server.url, *BOTH, "--strict", "--json", tmp_path / "r")
+    assert done.returncode == 0, done.stdout
+    report = json.loads((tmp_path / "r").read_text())
+    assert [gap["how"] for gap in report["not_checked"]] == ["Add --exhaustive."]
+    first = [f"{profile}/{name}" for profile in ("mai", "mb") for name in FIRST_CASES.split()]
+    first += [f"mai/{name}" for name in FIRST_CASES_OF_MAI.split()]
+    assert set(first) <= {case["id"] for case in report["cases"]}
 
 
-@pytest.mark.parametrize("profile", PROFILES.values(), ids=PROFILES)
-def test_the_scenarios_cover_every_state_rule_and_red_line(profile):
-    scenarios = receiver_check.load(profile.scenarios, profile.callbacks, profile.clauses())
-    covered = {step.rule for scenario in scenarios.values() for step in scenario.steps}
-    assert covered == set(profile.clauses())
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_the_example_receiver_passes():
+    command = ["node", str(ROOT / "examples/receiver.mjs"), "0"]
+    with process_group(command, stdout=subprocess.PIPE) as node, node.stdout:
+        url = node.stdout.readline().decode().split()[-1]
+        suite = play(url, "mai/* mb/*", strict=True)
+    assert verdict(suite) == (0, set()) and len(suite.not_checked()) == 1
+
+
+def test_a_driver_stands_in_for_the_test_routes():
+    only = ("--only", "summary-long", "--only", "platform")
+    with planted("turn-stays-open:platform_terminal") as receiver:
+        driver = (sys.executable, "-S", "-c", DRIVER, receiver.url)
+        done = check(receiver.url, *only, "--", *driver)
+    assert done.returncode == 1 and "could not be checked" not in done.stdout, done.stdout
+    assert (
+        "Broken: mb-platform" in done.stdout and f"-- {shlex.quote(sys.executable)}" in done.stdout
+    )
 
 
 @pytest.mark.parametrize(
-    ("flaw", "profile", "code", "complaint"),
+    ("driver", "complaint"),
     [
-        ("update-suppresses", "mai", 1, "Broken: mai-platform (agreed)"),
-        ("last-wins", "mai", 1, "Broken: mai-late (agreed)"),
-        ("late-conflicts", "mb", 1, "Broken: mb-late (agreed)"),
-        ("any-runs-token", "mb", 1, "Broken: token (agreed)"),
-        ("lax-business", "mb", 1, "Broken: token (agreed)"),
-        ("needs-diagnostics", "mai", 1, "Broken: mai-platform (agreed)"),
-        ("closed-first", "mb", 0, "Warning: closed-runs-too (assumed)"),
-        ("403", "mb", 1, "Broken: token (agreed)"),
-        ("any-state", "mb", 1, "Broken: state (agreed)"),
-        ("any-kind", "mb", 1, "Broken: reason-kind (agreed)"),
-        ("any-case", "mb", 1, "Broken: task-id (agreed)"),
-        ("any-kind", "mai", 0, "Warning: reason-kind (assumed)"),
-        ("204", "mb", 0, "Warning: accepted-200 (assumed)"),
+        (["sh", "-c", "echo no database >&2; exit 3"], "exited with 3"),
+        (["sh", "-c", "echo no database >&2; exit 3"], "no database"),
+        (["echo", "hello"], "not one JSON document"),
+        (["true"], "it is empty"),
+        (["echo", '{"id": 1, "callbacks": {}}'], "missing required field `token`"),
     ],
 )
-def test_a_broken_receiver_is_caught_under_its_rule(flaw, profile, code, complaint):
-    with foreign(flaw) as url:
-        done = check(url, profile)
-    lines = [line.strip() for line in done.stdout.splitlines()]
-    complaints = {line.split(". ")[0] for line in lines if line.startswith(("Broken:", "Warning:"))}
-    assert (done.returncode, complaints) == (code, {complaint})
+def test_a_driver_that_fails_is_a_harness_error(driver, complaint):
+    suite = play(f"http://127.0.0.1:{free_port()}", "mb/platform", driver=driver)
+    result = suite.played[0].result
+    assert verdict(suite)[0] == 2 and complaint in result.error + result.output
+
+
+def test_a_failure_shows_the_request_and_the_reply_with_no_token(tmp_path):
+    with planted("403+late-409") as receiver:
+        only = ("--only", "red-line-token", "--only", "late-after-result")
+        done = check(receiver.url, *only, "--json", tmp_path / "j", "--junit", tmp_path / "x")
+    assert done.returncode == 1
+    assert f"POST {receiver.url}/hook/platform_terminal/" in done.stdout
+    assert 'sent: {"type": "tobatsu.platform_terminal"' in done.stdout
+    assert '409: {"said": "my own words for <token>"}' in done.stdout
+    written = done.stdout + (tmp_path / "j").read_text() + (tmp_path / "x").read_text()
+    assert not [
+        run for run in receiver.runs.values() if run["token"][4:-4].lower() in written.lower()
+    ]
+
+
+def error_of(url, **options):
+    suite = play(url, "mb/platform", **options)
+    assert verdict(suite)[0] == 2
+    return suite.played[0].result.error
 
 
 def test_a_receiver_that_cannot_be_driven_is_a_harness_error(database):
-    assert check(f"http://127.0.0.1:{free_port()}", "mb").returncode == 2
+    nobody = f"http://127.0.0.1:{free_port()}"
+    assert f"POST {nobody}/_control/runs got no reply" in error_of(nobody)
+    with planted("never-answers") as receiver:
+        assert f"POST {receiver.url}/hook/platform_terminal/1 got no reply" in error_of(
+            receiver.url
+        )
     with Server(database=database, admin_token="admin-secret") as server:
-        assert "admin_token_required" in check(server.url, "mb").stdout
-        assert check(server.url, "mb", "--admin-token", "admin-secret").returncode == 0
+        assert f"{server.url}/_control/runs got 401. Give it --admin-token" in error_of(server.url)
+        assert "driver" in error_of(f"{server.url}/wrong", admin_token="admin-secret")
+        assert verdict(play(server.url, "mb/platform", admin_token="admin-secret"))[0] == 0
 
 
-def test_a_mistake_in_a_receiver_scenario_is_named(server, tmp_path):
-    text = (PROFILES["mai"].scenarios / "result.toml").read_text()
-    (tmp_path / "mine.toml").write_text(text)
-    done = check(server.url, "mb", "--scenarios", tmp_path)
-    assert (
-        done.returncode == 2 and "mine.toml" in done.stderr and "steps[0].callback" in done.stderr
+def test_a_scenario_in_the_first_format_is_played_as_written(tmp_path):
+    (tmp_path / "mine.toml").write_text("""
+title = "Mine"
+steps = [
+    { callback = "result", task_id = "job", rule = "task-id", http_status = 409, run = "open" },
+    { callback = "result", rule = "mb-result", http_status = 200, run = "done" },
+]""")
+    with planted() as receiver:  # It does not look at the task id of a business callback.
+        assert verdict(play(receiver.url, "mb/mine", folder=tmp_path)) == (1, {"task-id"})
+
+
+def test_one_folder_serves_both_profiles(server, tmp_path):
+    (tmp_path / "a.toml").write_text('title = "A"\nsteps = [{ role = "result" }]')
+    (tmp_path / "b.toml").write_text(
+        'title = "B"\nprofiles = ["mai"]\nsteps = [{ callback = "delivery_update" }]'
     )
+    suite = play(server.url, "mai/* mb/*", folder=tmp_path)
+    assert [each.case.id for each in suite.played] == ["mai/a", "mai/b", "mb/a"]
+    assert verdict(suite) == (0, set())
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ('steps = [{ callback = "delivery_result" }]', r"steps\[0\].callback"),
+        ('steps = [{ role = "result", rule = "mai-result" }]', r"steps\[0\].rule"),
+        ('steps = [{ role = "result", callback = "result" }]', "exactly one of"),
+        ('steps = [{ role = "notice", token = "mine" }]', '"other-run"'),
+        ('profiles = ["nb"]\nsteps = [{ role = "result" }]', r"profiles\[0\]"),
+        ('at_once = [{ role = "result" }]', "at least two"),
+        ('at_once = [{ role = "result", token = "none" }, { role = "notice" }]', "unknown field"),
+        ("steps = []", "at least one"),
+    ],
+)
+def test_a_mistake_in_a_scenario_is_named(tmp_path, text, complaint):
+    (tmp_path / "mine.toml").write_text(f'title = "Mine"\n{text}')
+    with pytest.raises(FileMistake, match=rf"mine\.toml.*{complaint}"):
+        scenario.load(tmp_path, PROFILES, ["mb"])

@@ -1,0 +1,118 @@
+"""Turn a step into the request that it means for one run."""
+
+import json
+import secrets
+import uuid
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from receivers.conformance.receiver.control import OpenedRun
+from receivers.conformance.receiver.scenario import CallbackStep, Step
+from receivers.protocol import samples
+from receivers.protocol.profile import Profile
+
+Place = tuple[str | int, ...]  # The keys and indexes that lead to one value in a body.
+
+# Each body after a run's first carries this mark and its number, as in "the draft-copy2". Without
+# it, a late callback could overwrite the result with an equal value, and we would see no change.
+COPY = "-copy"
+_IDS = ("task_id", "caller_run_id")
+
+
+class Request(NamedTuple):
+    url: str
+    token: str | None
+    body: dict[str, Any]
+    raw: str | None = None
+
+    @property
+    def data(self) -> bytes:
+        text = self.raw
+        if text is None:
+            text = json.dumps(self.body, ensure_ascii=False, default=str)
+        return text.encode(errors="backslashreplace")  # That is JSON's escape for a surrogate too.
+
+
+def sample(profile: Profile, callback: str, run: OpenedRun) -> dict[str, Any]:
+    body = samples.body(profile, callback, run.task_id, str(run.id))
+    if profile.roles[callback] == "notice":
+        # Each task has its own run_id, which stays the same when a notice is sent again.
+        body["run_id"] = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{run.id} {run.task_id}"))
+    return body
+
+
+def places(value: object, at: Place = ()) -> Iterator[Place]:
+    """Where a business body holds text or a number, apart from its ids."""
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if at or key not in _IDS:
+                yield from places(inner, (*at, key))
+    elif isinstance(value, str | int | float) and not isinstance(value, bool):
+        yield at
+
+
+def varied(value: Any, number: int, where: Collection[Place], at: Place = ()) -> Any:
+    """Copy `number` of a body, which differs from every other copy in the given places."""
+    if isinstance(value, dict):
+        return {key: varied(inner, number, where, (*at, key)) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [varied(inner, number, where, (*at, key)) for key, inner in enumerate(value)]
+    if at not in where or number == 1:
+        return value
+    return f"{value}{COPY}{number}" if isinstance(value, str) else value + number - 1
+
+
+def build(
+    step: Step, url: str, body: dict[str, Any], run: OpenedRun, other: OpenedRun | None
+) -> Request:
+    """Apply the step's changes to a correct body. `other` is needed if the step names it."""
+    written, body = step.written, dict(body)
+    if written.task_id != "own":
+        body["task_id"] = _task_id(written, run, other)
+    if other and written.run_id == "other-run":
+        body["run_id"] = str(other.id)
+    body |= written.body | dict.fromkeys(written.null)
+    for name, length in written.pad.items():
+        line = f"{body.get(name) or 'text'}\n"
+        body[name] = (line * (length // len(line) + 1))[:length]
+    body = {name: value for name, value in body.items() if name not in written.omit}
+    return Request(url, _token(written, run, other), body, written.raw)
+
+
+def _token(written: CallbackStep, run: OpenedRun, other: OpenedRun | None) -> str | None:
+    named = {
+        "own": run.token,
+        "none": None,
+        "empty": "",
+        "service": run.service_token or f"svc_{secrets.token_hex(16)}",
+        "other-run": other.token if other else None,
+    }
+    return (named | _near_misses(run.token))[written.token]
+
+
+def _task_id(written: CallbackStep, run: OpenedRun, other: OpenedRun | None) -> str | None:
+    named = {
+        "parent": run.parent_task_id or str(uuid.uuid4()),
+        "job": run.job_id or str(uuid.uuid4()),
+        # A receiver may use the task's id as the run's id, and then this would be no mistake.
+        "caller-run": str(uuid.uuid4() if run.id == run.task_id else run.id),
+        "other-run": other.task_id if other else None,
+    }
+    return (named | _near_misses(run.task_id or ""))[written.task_id]
+
+
+def _near_misses(own: str) -> dict[str, str]:
+    def changed(part: str) -> str:
+        # Digits keep the shape of a UUID, a number or a hexadecimal token.
+        return "".join("2" if character == "1" else "1" for character in part)
+
+    # The last character of base64 has spare bits, so changing only that one may change nothing.
+    size = 2 if len(own) > 4 else 1
+    return {
+        "prefix": own[:-size],
+        "suffix": own[size:],
+        "longer": f"{own}1111",
+        "other-start": changed(own[:size]) + own[size:],
+        "other-end": own[:-size] + changed(own[-size:]),
+        "other-case": own.swapcase() if own.swapcase() != own else f"{own}a",
+    }

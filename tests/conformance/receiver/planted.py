@@ -1,0 +1,354 @@
+"""A receiver that shares no code with ours. One mistake or one allowed difference can be planted.
+
+Its paths and reply bodies are its own. `quirk` names what is planted, with + between two names.
+`offers` limits the fields that its read call returns beside `status`.
+"""
+
+import copy
+import json
+import secrets
+import threading
+import time
+import uuid
+from contextlib import contextmanager, nullcontext
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+FIELDS = ("turn", "closed_by", "result", "diagnostics", "closings", "events", "closed_at")
+DIAGNOSTICS = ("terminal_actor", "terminal_event_type", "terminal_summary", "runner_status")
+REQUIRED = ("task_id", "state", "terminal_reason_kind")
+KIND = "terminal_without_agent_completion"
+NOTICE = "platform_terminal"
+CALLBACKS = {
+    "mai": ["delivery_update", "delivery_result", "failed", NOTICE],
+    "mb": ["result", "failed", NOTICE],
+}
+# Ways to get the comparison of a token or a task id wrong.
+LOOSE = {
+    "any": lambda sent, own: True,
+    "optional": lambda sent, own: not sent or sent == own,
+    "prefix": lambda sent, own: bool(sent) and own.startswith(sent),
+    "suffix": lambda sent, own: bool(sent) and own.endswith(sent),
+    "contains": lambda sent, own: own in sent,
+    "first-8": lambda sent, own: sent[:8] == own[:8],
+    "last-8": lambda sent, own: sent[-8:] == own[-8:],
+    "any-case": lambda sent, own: sent.lower() == own.lower(),
+}
+
+
+class Refuse(Exception):
+    pass
+
+
+class Planted:
+    def __init__(self, quirk, offers):
+        self.quirks, self.offers = quirk.split("+"), offers
+        self.pending = []
+        self.runs, self.seen, self.lock = {}, set(), threading.RLock()
+
+    def has(self, *quirks):
+        return any(quirk in self.quirks for quirk in quirks)
+
+    def any_of(self, conditions):
+        return any(conditions.get(quirk) for quirk in self.quirks)
+
+    def create(self, body):
+        if self.has("uuid-column"):
+            uuid.UUID(body["task_id"])
+        profile = "mb" if body["profile"] == "mb" else "mai"
+        number = len(self.runs) + 1
+        run = self.runs[number] = {
+            "id": number,
+            "token": secrets.token_hex()
+            if self.has("hex-token")
+            else f"Tk{secrets.token_urlsafe()}",
+            "task_id": f"Task-{number:04}" if self.has("own-task-ids") else body["task_id"],
+            "status": "running",
+            "turn": "open" if profile == "mb" else None,
+            "updates": 0,
+            "closings": 0,
+            "events": 0,
+        } | dict.fromkeys(("closed_by", "result", "diagnostics", "closed_at"))
+        place = "any" if self.has("one-url") else number
+        urls = {name: f"/hook/{name}/{place}" for name in CALLBACKS[profile]}
+        if self.has("no-failed-url"):
+            del urls["failed"]
+        decoys = {"service_token": "the-service-token", "parent_task_id": str(uuid.UUID(int=7))}
+        return (
+            {name: run[name] for name in ("id", "token", "task_id")} | {"callbacks": urls} | decoys
+        )
+
+    def read(self, number):
+        with self.lock:
+            run = copy.deepcopy(self.runs[int(number)])
+            # A late commit lands just after the next read, so no test depends on a timer.
+            for commit in [each for each in self.pending if each[0]["id"] == run["id"]]:
+                self.pending.remove(commit)
+                self.apply(*commit)
+        if self.has("other-status-names"):
+            run["status"] = {"running": "queued", "done": "completed", "failed": "errored"}.get(
+                run["status"], "queued"
+            )
+        if self.has("other-shapes"):
+            run |= {"events": ["created"], "turn": {"number": 1}}
+        shown = {name: run[name] for name in ("status", *self.offers)}
+        if self.has("omits-nulls"):
+            return {name: value for name, value in shown.items() if value is not None}
+        return shown
+
+    def hook(self, name, place, token, data):
+        if self.has("busy-at-first") and data not in self.seen:
+            self.seen.add(data)
+            return 503
+        try:
+            body = json.loads(data.decode("latin-1" if self.has("latin-1") else "utf-8"))
+        except ValueError:
+            return 500 if self.has("crashes-on-bad-json") else 400
+        if not isinstance(body, dict):
+            return 422
+        if place == "any":
+            run = next((run for run in self.runs.values() if run["token"] == token), None)
+        else:
+            run = self.runs[int(place)]
+        if run is None:
+            return 401
+        if self.has("finds-by-run-id"):
+            run = next((r for r in self.runs.values() if str(r["id"]) == body.get("run_id")), run)
+        if self.has("closed-first") and run["closed_by"]:
+            run["events"] += 1
+            return 200
+        try:
+            self.check_token(run, name, token)
+            if name == NOTICE:
+                self.check_notice(run, body, data)
+            else:
+                self.check_business(run, name, body)
+        except Refuse as refusal:
+            if self.has("counts-refusals"):
+                run["events"] += 1
+            if self.has("refusal-stores") and not run["closed_by"]:
+                run["diagnostics"] = {"terminal_summary": body.get("terminal_summary")}
+            if self.has("applies-then-refuses") and refusal.args[0] == 409:
+                self.apply(run, name, body, data)
+            return refusal.args[0]
+        if self.has("commits-later"):
+            self.pending.append((run, name, body, data))
+            return 200
+        return self.apply(run, name, body, data) or (204 if self.has("204") else 200)
+
+    def same(self, what, sent, own):
+        return sent == own or self.any_of(
+            {f"{what}:{how}": test(sent, own) for how, test in LOOSE.items()}
+        )
+
+    def check_token(self, run, name, token):
+        if self.has("crashes-without-token") and not token:
+            raise ConnectionAbortedError
+        if not (
+            (self.same("token", token, run["token"]) if name == NOTICE else token == run["token"])
+            or (self.has("hex-token") and token.lower() == run["token"])
+            or (
+                self.has("token:any-run")
+                and name == NOTICE
+                and token in [r["token"] for r in self.runs.values()]
+            )
+            or (self.has("token:service") and name == NOTICE and token == "the-service-token")
+            or (self.has("no-business-token") and name != NOTICE)
+        ):
+            raise Refuse(403 if self.has("403") and name == NOTICE else 401)
+
+    def check_notice(self, run, body, data):
+        summary = body.get("terminal_summary") or ""
+        if self.has("state-defaults"):
+            body.setdefault("state", "failed")
+        if self.has("task-id-optional"):
+            body.setdefault("task_id", run["task_id"])
+        if not all(body.get(name) and isinstance(body[name], str) for name in REQUIRED):
+            raise Refuse(500 if self.has("crashes-on-missing") else 422)
+        known = {*REQUIRED, *DIAGNOSTICS, "type", "callback_kind", "run_id", "caller_run_id"}
+        state, kind, task_id = body["state"], body["terminal_reason_kind"], body["task_id"]
+        refusals = {
+            "needs-diagnostics": "terminal_actor" not in body,
+            "no-null": None in body.values(),
+            "needs-run-id": "run_id" not in body,
+            "no-unknown-fields": body.keys() - known,
+            "no-nul": "\0" in summary,
+            "100-kb": len(data) > 102_400,
+            "no-cancelled": state == "cancelled",
+            "no-platform-actor": body.get("terminal_actor") == "platform",
+        }
+        if self.any_of(refusals):
+            raise Refuse(422)
+        if state not in ("failed", "cancelled") and not self.has("state:any", f"state:{state}"):
+            raise Refuse(400 if self.has("state:400") else 422)
+        kinds = {
+            "kind:any": True,
+            "kind:deny-list": kind != "agent_failed",
+            "kind:prefix": kind.startswith("terminal_"),
+            "kind:agent_failed": kind == "agent_failed",
+        }
+        if kind != KIND and not self.any_of(kinds):
+            raise Refuse(422)
+        if self.has("uuid-column", "uuid-crash"):
+            try:
+                task_id = str(uuid.UUID(task_id))
+            except ValueError:
+                raise Refuse(422 if self.has("uuid-column") else 500) from None
+        if not (
+            self.same("task", task_id, run["task_id"])
+            or (self.has("task:any-run") and task_id in [r["task_id"] for r in self.runs.values()])
+            or (self.has("task:parent") and task_id == str(uuid.UUID(int=7)))
+            or (self.has("task:not-if-cancelled") and state == "cancelled")
+        ):
+            raise Refuse(422 if self.has("task:422") else 409)
+
+    def check_business(self, run, name, body):
+        own_body = self.has("own-body") and name.endswith("result")
+        if own_body and not (body.get("kind") == "report" and "output" in body):
+            raise Refuse(422)
+        if self.has("few-updates") and run["updates"] >= 20 and name == "delivery_update":
+            raise Refuse(409)
+        if self.has("no-result-after-update") and run["updates"] and name == "delivery_result":
+            raise Refuse(422)
+
+    def apply(self, run, name, body, data):
+        unlocked = self.has("no-lock", "no-lock-keeps-status", f"no-lock:{name}")
+        with nullcontext() if unlocked else self.lock:
+            is_late = run["closed_by"] is not None
+            if unlocked or self.has("slow"):
+                time.sleep(0.05 if unlocked else 0.01)
+            with self.lock:
+                if is_late:
+                    return self.late(run, name, body, data)
+                run["events"] += 1
+                self.seen.add((run["id"], data))
+                if name == "delivery_update":
+                    run["updates"] += 1
+                    run["status"] = "done" if self.has("update-closes") else "partial"
+                elif not (name == NOTICE and self.ignores(run, body)):
+                    self.close(run, name, body)
+
+    def ignores(self, run, body):
+        return self.any_of(
+            {
+                "ignores-notice": True,
+                "update-suppresses": run["updates"],
+                "many-updates-suppress": run["updates"] >= 10,
+                "trusts-runner": body.get("runner_status") == "success",
+                "ignores-user": body.get("terminal_actor") == "user",
+            }
+        )
+
+    def close(self, run, name, body):
+        if not (self.has("no-lock-keeps-status") and run["closed_by"]):
+            run["status"] = "done" if name.endswith("result") else "failed"
+            run["closed_by"] = "someone" if self.has("wrong-closed-by") else name
+        if self.has("cancelled-status") and body.get("state") == "cancelled":
+            run["status"] = "cancelled"
+        if self.has(f"swapped:{name}"):
+            run["status"] = "failed" if run["status"] == "done" else "done"
+        run["closed_at"] = time.time()
+        run["closings"] += 2 if self.has("closes-twice") else 1
+        if run["turn"] and not self.has(f"turn-stays-open:{name}"):
+            run["turn"] = "closed"
+        self.store(run, name, body)
+        if self.has("closes-the-last-run-too") and run["id"] > 1:
+            self.runs[run["id"] - 1]["status"] = "failed"
+
+    def store(self, run, name, body):
+        if name != NOTICE:
+            run["result"] = body.get("output") if self.has("own-body") else body
+        elif self.has("drops-diagnostics"):
+            run["diagnostics"] = {}
+        else:
+            run["diagnostics"] = {field: body.get(field) for field in ("state", *DIAGNOSTICS)}
+
+    def late(self, run, name, body, data):
+        is_repeat = (run["id"], data) in self.seen
+        if self.has("late-409"):
+            return 409
+        if not (
+            self.has("late-unrecorded", f"late-unrecorded:{name}")
+            or (self.has("repeat-unrecorded") and is_repeat)
+        ):
+            run["events"] += 1
+        if self.has("last-wins") and name != "delivery_update":
+            self.close(run, name, body)
+        if self.has(f"late-stores:{name}"):
+            self.store(run, name, body)
+        if (
+            self.has("late-fills-in")
+            and name == NOTICE == run["closed_by"]
+            and not run["diagnostics"]["terminal_actor"]
+        ):
+            self.store(run, name, body)
+        if self.has("repeat-works-again") and is_repeat:
+            run["closings"] += 1
+        if self.has("late-closed-by"):
+            run["closed_by"] = name
+        if self.has("late-closed-at"):
+            run["closed_at"] = time.time()
+        if self.has("late-reopens-turn"):
+            run["turn"] = "open"
+        if self.has("late-update-reopens") and name == "delivery_update":
+            run["status"] = "partial"
+        if (
+            self.has("result-beats-cancelled")
+            and name.endswith("result")
+            and (run["diagnostics"] or {}).get("state") == "cancelled"
+        ):
+            run["status"] = "done"
+        if (
+            self.has("third-wins")
+            and run["events"] == 3
+            and run["closed_by"] == "failed"
+            and name == "result"
+        ):
+            run["status"] = "done"
+        return None
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer(200, self.server.planted.read(self.path.rpartition("/")[2]))
+
+    def do_POST(self):
+        planted, data = self.server.planted, self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path.endswith("/runs"):
+            with planted.lock:
+                return self.answer(201, planted.create(json.loads(data)))
+        token = self.headers.get("Authorization", "").removeprefix("Bearer").strip()
+        if not planted.has("never-answers"):
+            try:
+                status = planted.hook(*self.path.split("/")[2:], token, data)
+            except ConnectionAbortedError:
+                return None
+            # It echoes the token, as careless services do, so that tests can look for a leak.
+            self.answer(status, {"said": f"my own words for {token}"})
+        return None
+
+    def answer(self, status, body):
+        data = b"" if status == 204 else json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+class Listening(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+@contextmanager
+def planted(quirk="", offers=FIELDS):
+    """Serve the receiver on a free port. The result has `url` and `runs`."""
+    with Listening(("127.0.0.1", 0), Handler) as server:
+        server.planted = Planted(quirk, offers)
+        server.planted.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server.planted
+        finally:
+            server.shutdown()
