@@ -71,7 +71,8 @@ def rows(folder, rounds):
 
 def exports(folder, size):
     files = folder / "tasks.csv", folder / "runs.csv"
-    with duckdb.connect() as connection:
+    # A child's peak memory is never reported as less than its parent's, so ours must stay low.
+    with duckdb.connect(config={"memory_limit": "300MB"}) as connection:
         for query, file in zip((TASKS, RUNS), files, strict=True):
             connection.execute(f"COPY ({query}) TO $file", {"size": size, "file": str(file)})
     return files

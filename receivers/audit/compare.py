@@ -13,6 +13,7 @@ from receivers.audit.findings import KINDS, NOTICE_FOR_DONE_TASK, Kind, Mismatch
 from receivers.audit.renames import Names
 from receivers.audit.standin import StandIn
 from receivers.audit.tables import Loaded
+from receivers.protocol.profile import Profile
 from receivers.support import tokens
 from receivers.support.text import counted, printable, quote
 
@@ -63,13 +64,15 @@ def audited(
     runs_from: Path | StandIn,
     *,
     maps: Sequence[str] = (),
-    status_names: Mapping[str, str] = {},
+    profiles: Mapping[str, Profile] = {},
+    profile: str | None = None,
     grace: float = 0,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Audit]:
     """Compare the two sides, or raise AuditError. `grace` is in seconds."""
     now = time.time()
     given = renames.parse(maps)
+    statuses = renames.status_names(profiles, profile) if isinstance(runs_from, Path) else {}
     with started() as engine:
         tables.prepare(engine)
         progress("Reading the tasks")
@@ -78,10 +81,10 @@ def audited(
 
         progress("Reading the runs")
         if isinstance(runs_from, StandIn):
-            runs_from.export(file := engine.folder / "stand-in.csv")
+            runs_from.export(file := engine.folder / "stand-in.csv", profile)
             runs = tables.load(engine, file, printable(runs_from.url), Names.of(RUNS))
         else:
-            names = Names.of(RUNS, given, status_names)
+            names = Names.of(RUNS, given, statuses)
             runs = tables.load(engine, runs_from, printable(str(runs_from)), names)
         renames.check_used(given, {TASKS: tasks.header, RUNS: runs.header})
 

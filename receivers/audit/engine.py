@@ -12,7 +12,7 @@ from receivers.audit.exports import AuditError
 from receivers.support.text import cut, printable
 
 # DuckDB uses some memory beyond its limit, and each thread needs buffers of its own.
-_MEMORY_LIMIT = "850MB"
+_MEMORY_LIMIT = "700MB"
 _MAX_THREADS = 4
 
 

@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from receivers.audit.exports import EXPORTS, AuditError, Export
+from receivers.audit.exports import EXPORTS, RUNS, AuditError, Export
+from receivers.protocol.profile import Profile
 from receivers.support.text import cut, either, printable, quote
 
 _OURS = {name for export in EXPORTS for name in export.columns + export.values}
@@ -39,7 +40,7 @@ class Names(NamedTuple):
             export,
             {rename.theirs: rename.ours for rename in own if rename.is_column},
             {value: value for value in export.values}
-            | {fold_value(theirs): ours for theirs, ours in values.items()}
+            | dict(values)
             | {rename.theirs: rename.ours for rename in own if not rename.is_column},
         )
 
@@ -54,6 +55,22 @@ class Names(NamedTuple):
             elif name in own:
                 named.setdefault(own[name], []).append(place)
         return named | renamed
+
+
+def status_names(profiles: Mapping[str, Profile], chosen: str | None) -> dict[str, str]:
+    """The names for a run's status in the chosen profile, or in all of them if they agree."""
+    if chosen is not None and chosen not in profiles:
+        raise AuditError(f"There is no profile {quote(chosen)}. Use {either(profiles)}.")
+    names: dict[str, str] = {}
+    for profile in [profiles[chosen]] if chosen else profiles.values():
+        for name, meaning in profile.status_names.items():
+            if names.setdefault(fold_value(name), meaning) != meaning:
+                raise AuditError(
+                    f"The config file gives the status {quote(name)} two meanings, "
+                    f"{names[fold_value(name)]} and {meaning}. If they belong to two profiles, "
+                    "say whose runs these are with --profile."
+                )
+    return {name: meaning for name, meaning in names.items() if name not in RUNS.values}
 
 
 def fold_column(name: str) -> str:

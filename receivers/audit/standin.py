@@ -11,16 +11,15 @@ from receivers.protocol.contract import PLATFORM_TERMINAL
 
 
 class StandIn:
-    def __init__(self, client: Client, profile: str | None = None) -> None:
+    def __init__(self, client: Client) -> None:
         self.url = client.url
         self._client = client
-        self._profile = profile
 
-    def export(self, file: Path) -> None:
+    def export(self, file: Path, profile: str | None) -> None:
         with _asking(), file.open("w", encoding="utf-8", newline="") as opened:
             writer = csv.writer(opened)
             writer.writerow(RUNS.required)
-            for run in self._client.list_runs(profile=self._profile):
+            for run in self._client.list_runs(profile=profile):
                 writer.writerow([run.id, run.task_id, run.status])
 
     def has_notice(self, run_id: str) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from receivers.audit import files
 from receivers.audit.engine import Engine
 from receivers.audit.exports import EXPORTS, RUNS, TASKS, AuditError, Export
+from receivers.audit.formats import Source
 from receivers.audit.renames import Names, suggestion
 from receivers.protocol.contract import STATES
 from receivers.support.text import counted, either, quote
@@ -79,7 +80,7 @@ def load(engine: Engine, path: Path, label: str, names: Names) -> Loaded:
     return loaded._replace(rows=count, repeats=rows - count)
 
 
-def _create(engine: Engine, label: str, names: Names, source: files.Source) -> Loaded:
+def _create(engine: Engine, label: str, names: Names, source: Source) -> Loaded:
     export, places = names.export, _places(label, names, source.header)
     cells = ", ".join(
         f"{f'c{places[column]}' if column in places else 'NULL::VARCHAR'} AS raw_{column}"

@@ -1,9 +1,8 @@
 """receivers audit"""
 
 import re
-import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +14,7 @@ from receivers.audit.exports import AuditError
 from receivers.audit.standin import StandIn
 from receivers.cli import options
 from receivers.client import Client
+from receivers.protocol.profile import Profile
 from receivers.support.processes import catch_ending_signals
 from receivers.support.text import quote
 
@@ -72,7 +72,12 @@ def _parse_grace(_: click.Context, __: click.Parameter, text: str) -> float:
     type=_FILE,
     help="Write a platform_terminal body for each run that was left open. Nothing is sent.",
 )
-@click.option("--profile", metavar="NAME", help="With --url, read only this profile's runs.")
+@options.config
+@click.option(
+    "--profile",
+    metavar="NAME",
+    help="Use only this profile's status names from --config. With --url, read only its runs.",
+)
 @options.admin_token
 def audit(
     tasks: Path,
@@ -83,6 +88,7 @@ def audit(
     as_json: bool,
     junit: Path | None,
     notices: Path | None,
+    config: Mapping[str, Profile],
     profile: str | None,
     admin_token: str | None,
 ) -> None:
@@ -105,12 +111,20 @@ def audit(
         from receivers.audit import compare, reports
         from receivers.audit.outputs import Outputs
 
-        runs_from = runs or StandIn(Client(str(url), admin_token=admin_token), profile)
+        runs_from = runs or StandIn(Client(str(url), admin_token=admin_token))
         outputs = Outputs(junit, notices)
         with outputs.cleared([tasks, runs]), _interruptible(), ExitStack() as stack:
             with _progress() as progress:
                 result = stack.enter_context(
-                    compare.audited(tasks, runs_from, maps=maps, grace=grace, progress=progress)
+                    compare.audited(
+                        tasks,
+                        runs_from,
+                        maps=maps,
+                        profiles=config,
+                        profile=profile,
+                        grace=grace,
+                        progress=progress,
+                    )
                 )
                 progress("Writing the reports")
                 outputs.write(result)
@@ -122,11 +136,19 @@ def audit(
 @contextmanager
 def _interruptible() -> Iterator[None]:
     """On a signal, remove the temporary files and exit 2. Click's own exit 1 is a verdict."""
-    catch_ending_signals(signal.default_int_handler)
+    received = []
+
+    def unwind(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    catch_ending_signals(unwind)
     try:
         yield
-    except KeyboardInterrupt:
-        raise AuditError("The audit was interrupted.") from None
+    except BaseException:  # during a query, DuckDB raises a RuntimeError in its place
+        if received:
+            raise AuditError("The audit was interrupted.") from None
+        raise
 
 
 @contextmanager

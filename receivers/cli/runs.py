@@ -28,7 +28,13 @@ def runs() -> None:
 
 def _with_client(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
-        "--url", default=DEFAULT_URL, show_default=True, envvar="RECEIVERS_URL", show_envvar=True
+        "--url",
+        metavar="URL",
+        default=DEFAULT_URL,
+        show_default=True,
+        envvar="RECEIVERS_URL",
+        show_envvar=True,
+        help="The server's address.",
     )
     @options.admin_token
     @options.as_json
@@ -44,22 +50,29 @@ def _parse_faults(_: click.Context, __: click.Parameter, texts: tuple[str, ...])
     try:
         return [json.loads(text) for text in texts]
     except (ValueError, RecursionError) as error:
-        raise click.BadParameter(f"not JSON: {error}. Try '{{\"status\": 503}}'.") from None
+        raise click.BadParameter(
+            f"It is not JSON: {error}. Write a fault like '{{\"status\": 503}}'."
+        ) from None
 
 
 @runs.command()
 @click.argument("name", metavar="[PROFILE]", required=False)
-@click.option("--profile", help="mai or mb; the same as the argument.")
-@click.option("--id", "run_id", help="Generated if left out.")
-@click.option("--task-id", help="Generated if left out.")
-@click.option("--unbound", is_flag=True, help="Leave the run without a task id, to bind later.")
-@click.option("--reason-kind", metavar="NAME", multiple=True, help="Accept this one too.")
+@click.option("--profile", metavar="NAME", help="Another way to give PROFILE.")
+@click.option("--id", "run_id", metavar="ID", help="The run's id. By default, one is generated.")
+@click.option("--task-id", metavar="ID", help="The task's id. By default, one is generated.")
+@click.option("--unbound", is_flag=True, help="Give the run no task id yet. `runs bind` adds one.")
+@click.option(
+    "--reason-kind",
+    metavar="NAME",
+    multiple=True,
+    help="Also accept this terminal_reason_kind. Repeatable.",
+)
 @click.option(
     "--fault",
     metavar="JSON",
     multiple=True,
     callback=_parse_faults,
-    help="""Such as '{"status": 503, "times": 2}'. Repeatable.""",
+    help="""Inject a fault, such as '{"status": 503, "times": 2}'. Repeatable.""",
 )
 @_with_client
 def create(
@@ -73,9 +86,12 @@ def create(
     fault: list[Any],
     as_json: bool,
 ) -> None:
-    """Open a run on mai or mb, and print its URLs and token."""
+    """Open a run, and print its URLs and token.
+
+    PROFILE is mai, mb, or a profile from the server's config file.
+    """
     if name and profile and name != profile:
-        raise click.UsageError("The argument and --profile name different profiles. Give one.")
+        raise click.UsageError("The argument and --profile name different profiles. Give only one.")
     profile = name or profile
     if not profile:
         raise click.UsageError("Name a profile: `receivers runs create mai` or `... create mb`.")
@@ -95,12 +111,26 @@ def create(
 
 
 @runs.command("list")
-@click.option("--profile")
-@click.option("--status", type=click.Choice(get_args(Status)))
-@click.option("--task-id")
-@click.option("--open", "only_open", is_flag=True, help="Only runs that nothing has closed.")
-@click.option("--older-than", metavar="SECONDS", type=options.Number(0))
-@click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
+@click.option("--profile", metavar="NAME", help="List only this profile's runs.")
+@click.option(
+    "--status", type=click.Choice(get_args(Status)), help="List only runs with this status."
+)
+@click.option("--task-id", metavar="ID", help="List only the runs of this task.")
+@click.option("--open", "only_open", is_flag=True, help="List only runs that are still open.")
+@click.option(
+    "--older-than",
+    metavar="SECONDS",
+    type=options.Number(0),
+    help="List only runs that were created at least this long ago.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    default=50,
+    show_default=True,
+    help="List at most this many runs.",
+)
 @_with_client
 def list_runs(client: Client, only_open: bool, limit: int, as_json: bool, **filters: Any) -> None:
     """List runs, newest first."""
@@ -112,7 +142,7 @@ def list_runs(client: Client, only_open: bool, limit: int, as_json: bool, **filt
     else:
         click.echo("No runs match. Open one with: receivers runs create mai")
     if len(found) > limit:
-        click.echo(f"These are the newest {limit}; --limit shows more.", err=True)
+        click.echo(f"These are the newest {limit} runs. Use --limit to see more.", err=True)
 
 
 @runs.command()
@@ -141,7 +171,14 @@ def bind(client: Client, run_id: str, task_id: str, as_json: bool) -> None:
 
 @runs.command()
 @click.argument("run_id", metavar="ID")
-@click.option("--timeout", metavar="S", type=options.Number(0), default=30, show_default=True)
+@click.option(
+    "--timeout",
+    metavar="S",
+    type=options.Number(0),
+    default=30,
+    show_default=True,
+    help="How many seconds to wait.",
+)
 @_with_client
 def wait(client: Client, run_id: str, timeout: float, as_json: bool) -> None:
     """Wait for a run to close. If it does not, say why and exit 1."""
@@ -190,7 +227,7 @@ def _echo_json(value: object) -> None:
 
 
 def _echo_fields(fields: dict[str, object]) -> None:
-    """Never wrapped, so that a URL or a token can be copied."""
+    """Lines are never wrapped, so that a URL or a token can be copied."""
     width = max(map(len, fields))
     for name, value in fields.items():
         if value is not None:
@@ -214,5 +251,5 @@ def _echo_table(found: list[Run]) -> None:
         table.add_row(*(Text(printable(cell)) for cell in cells), style=style)
     console = Console()
     if not console.is_terminal:
-        console.width = 1000  # a pipe has no edge to wrap at
+        console.width = 1000  # A script that reads from a pipe expects one line for each run.
     console.print(table)

@@ -59,6 +59,11 @@ def test_parquet_with_typed_columns_gzipped_or_not(audit, refusal, tmp_path):
     assert "tasks cannot be read" in refusal(file.read_bytes()[:-20])
 
 
+def test_half_an_emoji_in_a_summary_does_not_stop_the_audit(audit):
+    row = {"task_id": "63e5", "state": "failed", "summary": "\\ud83d 😀 \ud83d"}
+    assert audit(json.dumps(row), RUNS).findings[0].summary == "\\ud83d 😀 \ufffd"
+
+
 def test_a_file_name_is_neither_sql_nor_a_pattern(audit, tmp_path):
     (folder := tmp_path / "state=done").mkdir()
     (folder / "it's 1.csv").write_text("task_id,state\n63e5,done\n")
@@ -84,8 +89,8 @@ BROKEN = {
     "damaged or cut short": gzip.compress(CSV.encode())[:-9],
     "data above its header": "t0,failed,\n" + CSV,
     "Is it cut short?": JSON[: JSON.index("},") + 2],
-    "Malformed JSON": LINES[:-9],
-    "cannot be read": JSON + JSON,
+    "is not valid JSON, near record": LINES[:-9],
+    "is not valid JSON": JSON + JSON,
 }
 
 

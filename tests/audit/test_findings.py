@@ -156,4 +156,4 @@ def test_a_stand_ins_journal_shows_each_notice_for_a_done_task(audit, own_server
     ]
     assert audit(tasks, StandIn(client)).found == expected
     del expected[1]
-    assert audit(tasks, StandIn(client, "mb")).found == expected
+    assert audit(tasks, StandIn(client), profile="mb").found == expected

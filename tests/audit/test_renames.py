@@ -3,6 +3,9 @@ import shlex
 
 import pytest
 
+from receivers import profiles
+
+MB = '[profiles.mb.statuses]\nWaiting = "open"\nerrored = "failed"\n'
 LEFT_OPEN = [("left_open", "r1", "t1")]
 
 
@@ -31,11 +34,22 @@ def test_an_unknown_value_is_refused_with_the_map_that_fixes_it(audit, refusal, 
     assert option == "--map" and audit(tasks, maps=[argument]).found == LEFT_OPEN
 
 
-def test_a_profiles_status_names_apply_to_runs_only_and_yield_to_a_map(audit, refusal):
-    runs, names = "id,task_id,status\nr1,t1,Waiting\n", {"waiting": "open", "errored": "failed"}
-    assert audit(runs=runs, status_names=names).found == LEFT_OPEN
-    assert audit(runs=runs, status_names=names, maps=["waiting=failed"]).found == []
-    assert "errored" in refusal("task_id,state\nt1,errored\n", status_names=names)
+def test_a_profiles_status_names_apply_to_runs_only_and_yield_to_a_map(audit, refusal, tmp_path):
+    (file := tmp_path / "config.toml").write_text(MB)
+    runs, config = "id,task_id,status\nr1,t1,WAITING\n", profiles.load(file)
+    assert audit(runs=runs, profiles=config).found == LEFT_OPEN
+    assert audit(runs=runs, profiles=config, maps=["waiting=failed"]).found == []
+    assert '"errored" in 1 row' in refusal("task_id,state\nt1,errored\n", profiles=config)
+    assert '"WAITING" in 1 row' in refusal(runs=runs, profiles=config, profile="mai")
+    assert 'no profile "bm"' in refusal(profiles=config, profile="bm")
+
+
+def test_profiles_that_disagree_on_a_status_need_a_choice(audit, refusal, tmp_path):
+    (file := tmp_path / "config.toml").write_text(MB + '[profiles.mai.statuses]\nwaiting = "done"')
+    runs, config = "id,task_id,status\nr1,t1,waiting\n", profiles.load(file)
+    assert "--profile" in refusal(runs=runs, profiles=config)
+    assert audit(runs=runs, profiles=config, profile="mb").found == LEFT_OPEN
+    assert audit(runs=runs, profiles=config, profile="mai").found == []
 
 
 @pytest.mark.parametrize(
