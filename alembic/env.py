@@ -6,7 +6,7 @@ from alembic import context
 from sqlalchemy import Connection
 
 from receivers.protocol.settings import DEFAULT_DATABASE
-from receivers.store.database import Database
+from receivers.store.database import open_database
 from receivers.store.tables import metadata
 
 
@@ -18,6 +18,6 @@ def run(connection: Connection) -> None:
 if given := context.config.attributes.get("connection"):
     run(given)
 else:
-    database = Database(os.environ.get("RECEIVERS_DATABASE") or DEFAULT_DATABASE)
+    database = open_database(os.environ.get("RECEIVERS_DATABASE") or DEFAULT_DATABASE)
     with database.migrating() as own:
         run(own)

@@ -12,7 +12,7 @@ from sqlalchemy import func, insert, select
 from benchmarks.tools import require
 from receivers.core.records import now
 from receivers.store import Store
-from receivers.store.database import Database
+from receivers.store.database import open_database
 from receivers.store.tables import events, runs
 from receivers.support import tokens
 
@@ -57,7 +57,7 @@ def _seed(database, count, events_each):
     event |= {"rule": "mai-update", "mark": "agreed", "user_agent": "wrk", "received_at": moment}
     event |= {"status_before": "partial", "status_after": "partial", "body_size": 400}
     event["body"] = json.dumps({"text": "x" * 388}).encode()
-    with Database(database).writing() as connection:
+    with open_database(database).writing() as connection:
         rows = [
             {
                 "number": n,
@@ -74,7 +74,7 @@ def _seed(database, count, events_each):
 
 
 def stored_events(database):
-    with Database(database).engine.connect() as connection:
+    with open_database(database).engine.connect() as connection:
         return connection.scalar(select(func.count()).select_from(events))
 
 

@@ -12,6 +12,21 @@ from receivers.hosting import tuning
 from receivers.hosting.logs import CallbackLog
 from receivers.protocol.contract import MAX_BODY, SetupError
 from receivers.protocol.settings import DEFAULT_HOST, DEFAULT_PORT, split_names
+from receivers.support.text import quote
+
+
+class _PortOption(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        """Kubernetes sets RECEIVERS_PORT=tcp://10.0.0.1:80 for a Service named `receivers`."""
+        value = super().resolve_envvar_value(ctx)
+        if value and "://" in value:
+            warning = (
+                f"Warning: RECEIVERS_PORT is {quote(value)}, which is a Kubernetes or Docker link "
+                f"and not a port. Using port {DEFAULT_PORT}. Choose another with --port."
+            )
+            click.echo(warning, err=True)
+            return None
+        return value
 
 
 def _setting(name: str, **details: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -22,13 +37,38 @@ def _setting(name: str, **details: Any) -> Callable[[Callable[..., None]], Calla
 
 
 @click.command()
-@_setting("host", default=DEFAULT_HOST, help="Any but loopback needs --admin-token.")
-@_setting("port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 picks a free one.")
+@_setting(
+    "host",
+    default=DEFAULT_HOST,
+    help="The address to listen on. It needs --admin-token unless it is loopback.",
+)
+@_setting(
+    "port",
+    cls=_PortOption,
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    help="The port to listen on. 0 picks a free one.",
+)
 @options.config
 @options.database
-@_setting("reason-kind", metavar="NAME", multiple=True, help="Accept this one too. Repeatable.")
-@_setting("max-body", metavar="BYTES", type=int, default=MAX_BODY, help="The largest callback.")
-@_setting("public-url", metavar="URL", help="The start of the callback URLs that runs hand out.")
+@_setting(
+    "reason-kind",
+    metavar="NAME",
+    multiple=True,
+    help="Also accept this terminal_reason_kind. You can repeat this flag.",
+)
+@_setting(
+    "max-body",
+    metavar="BYTES",
+    type=int,
+    default=MAX_BODY,
+    help="The largest callback body that is accepted.",
+)
+@_setting(
+    "public-url",
+    metavar="URL",
+    help="The start of every callback URL, such as https://host/mocks behind a proxy.",
+)
 @options.admin_token
 def serve(reason_kind: tuple[str, ...], **settings: Any) -> None:
     """Run the Mai and MB receivers until Ctrl-C or SIGTERM."""

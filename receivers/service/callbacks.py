@@ -1,15 +1,19 @@
 """Apply callbacks to their runs: lock, decide, and store, in one transaction."""
 
+import time
 from collections.abc import Mapping, Sequence
 
 from receivers.core import faults, reception
 from receivers.core.records import Attempt, Decision
 from receivers.protocol.api import Event
-from receivers.protocol.errors import ErrorReply
+from receivers.protocol.errors import ErrorReply, StoreUnavailable
 from receivers.protocol.profile import Profile
 from receivers.service.waiting import Seat, WaitingRoom
 from receivers.store import Store
+from receivers.store.engines import ANSWER_SECONDS
 from receivers.store.journal import Journal
+
+LONGEST_PAUSE_SECONDS = 0.05  # between two tries for a run that is locked
 
 
 class Callbacks:
@@ -23,20 +27,35 @@ class Callbacks:
         self._profiles = profiles
         self._reason_kinds = reason_kinds
         self._room = room
+        self._lock_seconds = min(store.lock_seconds, ANSWER_SECONDS)
         self._writer = store.writer(self._apply)
 
     def receive(self, attempt: Attempt, seat: Seat) -> tuple[Event | None, ErrorReply | None]:
         """Return once the outcome is on disk. If a fault delays the reply, `seat` is taken."""
-        event, _, error = self._writer.submit((attempt, seat))
+        started = time.monotonic()
+        waited = 0.0
+        while not (decision := self._writer.submit((attempt, seat), ANSWER_SECONDS - waited)):
+            time.sleep(min(0.001 + waited / 4, LONGEST_PAUSE_SECONDS))
+            if (waited := time.monotonic() - started) >= self._lock_seconds:
+                raise StoreUnavailable("has this run locked for another connection")
+        event, _, error = decision
         if event and event.effect == "closed":
             self._room.wake([attempt.run_id])
         return event, error
 
-    def _apply(self, journal: Journal, batch: Sequence[tuple[Attempt, Seat]]) -> list[Decision]:
-        """Callbacks that arrive together share one transaction, and so one write to disk."""
-        runs = journal.lock({attempt.run_id for attempt, _ in batch})
-        decisions = []
+    def _apply(
+        self, journal: Journal, batch: Sequence[tuple[Attempt, Seat]]
+    ) -> list[Decision | None]:
+        """Callbacks that arrive together share one transaction, and so one write to disk.
+
+        A callback gets None if another connection has locked its run, and must try again.
+        """
+        runs, busy = journal.lock({attempt.run_id for attempt, _ in batch})
+        decisions: list[Decision | None] = []
         for attempt, seat in batch:
+            if attempt.run_id in busy:
+                decisions.append(None)
+                continue
             run = runs.get(attempt.run_id)
             if run and run.faults:
                 fault = faults.next_for(run, attempt.callback)

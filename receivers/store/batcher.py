@@ -8,8 +8,8 @@ from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 from receivers.protocol.errors import Overloaded, StoreUnavailable
+from receivers.store.engines import ANSWER_SECONDS
 
-ANSWER_SECONDS = 5  # the longest that a request waits for the database
 MAX_WAITING = 512
 LINGER_SECONDS = 0.02
 ENOUGH = 32  # a batch of this size has spread the commit's cost, so it lingers no longer
@@ -20,14 +20,13 @@ Result = TypeVar("Result")
 
 
 class _Job(Generic[Item, Result]):
-    __slots__ = ("deadline", "done", "error", "item", "result")
-    result: Result
+    __slots__ = ("done", "error", "items", "results")
+    results: list[Result]
 
-    def __init__(self, item: Item) -> None:
-        self.item = item
+    def __init__(self, items: list[Item]) -> None:
+        self.items: list[Item] | None = items  # None once its request has stopped waiting
         self.error: Exception | None = None
-        self.deadline = time.monotonic() + ANSWER_SECONDS
-        self.done = threading.Lock()  # a bare lock is the cheapest way to wake one thread
+        self.done = threading.Lock()  # A bare lock is the cheapest way to wake one thread.
         self.done.acquire()
 
 
@@ -44,19 +43,29 @@ class Batcher(Generic[Transaction, Item, Result]):
         self._busy = False
         self._starting = threading.Lock()
 
-    def submit(self, item: Item) -> Result:
+    def submit(self, item: Item, seconds: float = ANSWER_SECONDS) -> Result:
         """The item's result, once it is committed."""
+        return self._wait_for([item], seconds)[0]
+
+    def ping(self) -> None:
+        """Return once the writer has finished a transaction."""
+        self._wait_for([], ANSWER_SECONDS)
+
+    def _wait_for(self, items: list[Item], seconds: float) -> list[Result]:
         if self._thread is None:
             self._start()
         if self._queue.qsize() >= MAX_WAITING:
             raise Overloaded(f"{MAX_WAITING} writes are waiting")
-        job: _Job[Item, Result] = _Job(item)
+        job: _Job[Item, Result] = _Job(items)
         self._queue.put(job)
-        if not job.done.acquire(timeout=ANSWER_SECONDS):
-            raise StoreUnavailable(f"did not answer in {ANSWER_SECONDS} s")
-        if job.error:
-            raise job.error
-        return job.result
+        try:
+            if not job.done.acquire(timeout=seconds):
+                raise StoreUnavailable(f"did not answer in {ANSWER_SECONDS} s")
+            if job.error:
+                raise job.error
+            return job.results
+        finally:
+            job.items = job.error = None  # The job may stay queued, but a large body must not.
 
     def close(self) -> None:
         if self._thread:
@@ -92,26 +101,26 @@ class Batcher(Generic[Transaction, Item, Result]):
             time.sleep(0.0005)
 
     def _commit(self, jobs: list[_Job[Item, Result]]) -> None:
-        now = time.monotonic()
-        jobs = [job for job in jobs if job.deadline > now]  # the others were told to try again
-        if not jobs:
+        waiting = [(job, items) for job in jobs if (items := job.items) is not None]
+        if not waiting:
             return
         written = False
         try:
             with self._transaction() as transaction:
-                results = self._write(transaction, [job.item for job in jobs])
+                results = iter(self._write(transaction, [i for _, each in waiting for i in each]))
                 written = True
         except Exception as error:
-            # One bad item must not fail its neighbours. But a commit that failed may have
-            # happened all the same, and is not ours to repeat.
-            if len(jobs) > 1 and not written:
+            # One bad item must not fail the others, so each is tried alone. But a commit that
+            # failed may have happened all the same, and only the sender may repeat it.
+            if len(waiting) > 1 and not written:
+                del waiting
                 for job in jobs:
                     self._commit([job])
                 return
-            for job in jobs:
+            for job, _ in waiting:
                 job.error = error
         else:
-            for job, result in zip(jobs, results, strict=True):
-                job.result = result
-        for job in jobs:
+            for job, items in waiting:
+                job.results = [next(results) for _ in items]
+        for job, _ in waiting:
             job.done.release()

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, Select
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from receivers.protocol.errors import StoreUnavailable
-from receivers.store.batcher import ANSWER_SECONDS
-from receivers.store.database import CONNECTIONS, Database, failed
+from receivers.store.database import Database
+from receivers.store.engines import ANSWER_SECONDS, CONNECTIONS, failed
 
 T = TypeVar("T")
 AnySelect = Select[*tuple[Any, ...]]
@@ -26,7 +26,7 @@ class Executor:
 
     def read(self, statement: AnySelect) -> Sequence[Any]:
         def work() -> Sequence[Any]:
-            with self._database.engine.connect() as connection:
+            with self._database.reading() as connection:
                 return connection.execute(statement).all()
 
         return self._in_time(work)

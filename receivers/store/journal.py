@@ -36,18 +36,21 @@ def possible_ids(run_ids: Collection[str]) -> list[str]:
     return [run_id for run_id in run_ids if run_id.isprintable()]
 
 
-def lock(connection: Connection, run_ids: Collection[str]) -> dict[str, RunRecord]:
+def lock(
+    connection: Connection, run_ids: Collection[str], *, wait: bool = True
+) -> dict[str, RunRecord]:
+    """Without `wait`, a run that someone else has locked is left out."""
     ids = {f"id{index}": run_id for index, run_id in enumerate(possible_ids(run_ids))}
-    return {row[0]: RunRecord(*row) for row in connection.execute(_locking(len(ids)), ids).all()}
+    rows = connection.execute(_locking(len(ids), wait), ids).all()
+    return {row[0]: RunRecord(*row) for row in rows}
 
 
-@cache  # building a statement costs more than running it
-def _locking(count: int) -> Executable:
+@cache  # Building a statement costs more than running it.
+def _locking(count: int, wait: bool) -> Executable:
     return (
         select(*LOCKED_COLUMNS)
         .where(runs.c.id.in_([bindparam(f"id{index}") for index in range(count)]))
-        .order_by(runs.c.number)  # one order for every process, so that they cannot deadlock
-        .with_for_update()
+        .with_for_update(skip_locked=not wait)
     )
 
 
@@ -70,10 +73,17 @@ class Journal:
         self._locked: list[tuple[RunRecord, Status]] = []
         self._entries: list[dict[str, Any]] = []
 
-    def lock(self, run_ids: Collection[str]) -> dict[str, RunRecord]:
-        locked = lock(self._connection, run_ids)
+    def lock(self, run_ids: set[str]) -> tuple[dict[str, RunRecord], set[str]]:
+        """The runs that we locked, and the ids of those that another connection has locked.
+
+        Waiting for one run here would hold up the callbacks of all the others.
+        """
+        locked = lock(self._connection, run_ids, wait=False)
         self._locked += [(run, run.status) for run in locked.values()]
-        return locked
+        if len(locked) == len(run_ids):
+            return locked, set()
+        others = runs.c.id.in_(possible_ids(run_ids - locked.keys()))
+        return locked, set(self._connection.scalars(select(runs.c.id).where(others)))
 
     def add(self, run: RunRecord, event: Event, body: bytes | None) -> None:
         self._entries.append(dict(asdict(event), run_number=run.number, body=body))

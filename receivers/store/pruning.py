@@ -7,9 +7,9 @@ from datetime import datetime
 from sqlalchemy import delete, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from receivers.protocol.contract import SetupError
 from receivers.store import schema
-from receivers.store.database import Database, failed
+from receivers.store.database import Database, open_database
+from receivers.store.engines import failed
 from receivers.store.tables import runs
 
 BATCH_RUNS = 500
@@ -18,34 +18,32 @@ BATCH_EVENTS = 5000
 
 def prune(address: str, closed_before: datetime, *, dry_run: bool) -> Iterator[tuple[int, int]]:
     """Yields the number of runs and of events in each batch, once it is gone."""
-    database = Database(address, as_found=True)
-    if database.is_missing_file():
-        raise SetupError(f"There is no database {database.name}. Name one with --database.")
+    database = open_database(address, as_found=True)
     schema.migrate(database, create=False)
     try:
         for batch in _batches(database, closed_before):
             if not dry_run:
                 started = time.monotonic()
-                # Locked in the order in which callbacks lock, so that neither can deadlock.
+                # Always lock in one order, so that two prunes cannot deadlock.
                 doomed = select(runs.c.number).where(runs.c.number.in_(batch))
                 with database.writing() as connection:
                     connection.execute(doomed.order_by(runs.c.number).with_for_update()).all()
                     connection.execute(delete(runs).where(runs.c.number.in_(batch)))
-                time.sleep(time.monotonic() - started)  # SQLite's lock has no queue: leave gaps
+                time.sleep(time.monotonic() - started)  # Let a live server take SQLite's lock.
             yield len(batch), sum(batch.values())
     except SQLAlchemyError as error:
         raise failed(error) from None
     finally:
-        database.engine.dispose()
+        database.close()
 
 
 def _batches(database: Database, closed_before: datetime) -> Iterator[dict[int, int]]:
-    """Run numbers with their event counts. An open run has no closing time, so never matches."""
+    """Run numbers with their event counts. An open run has no closing time, so it never matches."""
     old = select(runs.c.number, runs.c.last_seq).where(runs.c.closed_at < closed_before)
     after = 0
     while True:
         page = old.where(runs.c.number > after).order_by(runs.c.number).limit(BATCH_RUNS)
-        with database.engine.connect() as connection:
+        with database.reading() as connection:
             rows = connection.execute(page).all()
         batch: dict[int, int] = {}
         for number, events in rows:

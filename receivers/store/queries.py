@@ -25,7 +25,8 @@ from receivers.protocol.api import Event, PageQuery, RunQuery, Unmatched
 from receivers.protocol.contract import ACCEPTED_EFFECTS, Status
 from receivers.store import journal, schema
 from receivers.store.batcher import Batcher, Item, Result
-from receivers.store.database import Database, failed
+from receivers.store.database import open_database
+from receivers.store.engines import failed
 from receivers.store.executor import AnySelect, Executor
 from receivers.store.tables import events, runs, unmatched
 
@@ -47,8 +48,9 @@ _IS_OPEN = runs.c.closed_by.is_(None)
 
 class Store:
     def __init__(self, address: str) -> None:
-        self._database = Database(address)
+        self._database = open_database(address)
         schema.migrate(self._database)
+        self.lock_seconds = self._database.lock_seconds
         self._statements = journal.Statements(self._database.engine.dialect)
         self._executor = Executor(self._database)
         self._read, self._write = self._executor.read, self._executor.write
@@ -58,7 +60,7 @@ class Store:
         for writer in self._writers:
             writer.close()
         self._executor.close()
-        self._database.engine.dispose()
+        self._database.close()
 
     def writer(
         self, write: Callable[[journal.Journal, Sequence[Item]], Sequence[Result]]
@@ -210,6 +212,8 @@ class Store:
             connection.execute(delete(runs).where(runs.c.number == number))  # reaches events too
 
         self._write(work)
+        for writer in self._writers:  # Callbacks use another connection, which may be frozen.
+            writer.ping()
 
     def _page(self, statement: AnySelect, limit: int, key: str) -> tuple[Sequence[Any], int | None]:
         rows = self._read(statement.limit(limit + 1))
@@ -218,7 +222,7 @@ class Store:
     @contextmanager
     def _journal(self) -> Iterator[journal.Journal]:
         try:
-            with self._database.writing() as connection:
+            with self._database.writing(urgent=True) as connection:
                 yield journal.Journal(connection, self._statements)
         except SQLAlchemyError as error:
             raise failed(error) from None

@@ -6,19 +6,21 @@ from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from receivers.protocol.contract import SetupError
-from receivers.store.database import Database, cause
+from receivers.store.database import Database
+from receivers.store.engines import cause
 from receivers.support.text import quote
 
-# Oldest first; a test holds this to alembic/versions. It spares a current database the import of
-# Alembic, which is a large part of the start-up time.
+# Oldest first. A test checks this list against alembic/versions. With it, a database that is up
+# to date can be opened without importing Alembic, which is a large part of the start-up time.
 REVISIONS = ("0001", "0002")
 
-_ALEMBIC = threading.Lock()  # its context is global to the process
+_ALEMBIC = threading.Lock()  # Alembic's context is global to the process.
 
 
 def migrate(database: Database, *, create: bool = True) -> None:
     try:
         with database.engine.connect() as connection:
+            database.check(connection)
             revision = _revision(connection, database)
         if revision == REVISIONS[-1]:
             return
@@ -31,13 +33,13 @@ def migrate(database: Database, *, create: bool = True) -> None:
         config = Config()
         config.set_main_option("script_location", "receivers:migrations")
         with _ALEMBIC, database.migrating() as connection:
-            _revision(connection, database)  # a newer release may have got the lock first
+            _revision(connection, database)  # A newer release may have taken the lock first.
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
     except SQLAlchemyError as error:
         raise SetupError(f"Cannot open the database {database.name}: {cause(error)}") from None
     finally:
-        database.engine.dispose()  # a WSGI server may fork next, and must not share connections
+        database.disconnect()  # A WSGI server may fork next, and must not share connections.
 
 
 def _revision(connection: Connection, database: Database) -> str | None:

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import text
 
+from receivers.cli.serve import serve
 from receivers.server import Server, SetupError
-from receivers.store.database import Database
+from receivers.store.database import open_database
 from receivers.store.tables import metadata
 from tests.helpers import cli, connect, eventually, free_port, head, post, request, serving
 
@@ -50,7 +51,7 @@ def test_no_token_is_echoed_stored_or_logged(database):
             ]
         server.terminate()
         said.append(server.stderr.read())
-    with Database(database).engine.connect() as connection:
+    with open_database(database).engine.connect() as connection:
         for table in metadata.tables.values():
             # A body is the sender's own, and is kept byte for byte.
             names = ", ".join(column.name for column in table.c if column.name != "body")
@@ -115,6 +116,17 @@ def test_every_flag_is_also_a_variable(database):
         )
 
 
+def test_the_port_variable_of_a_kubernetes_service_is_ignored_with_a_warning(monkeypatch, capsys):
+    monkeypatch.setenv("RECEIVERS_PORT", "tcp://10.0.0.11:8963")
+    assert serve.make_context("serve", []).params["port"] == 8963
+    [warning] = capsys.readouterr().err.splitlines()
+    assert warning.startswith("Warning: RECEIVERS_PORT")
+    assert serve.make_context("serve", ["--port", "1"]).params["port"] == 1
+    monkeypatch.setenv("RECEIVERS_PORT", "2")
+    assert serve.make_context("serve", []).params["port"] == 2
+    assert capsys.readouterr().err == ""
+
+
 def refusal(*arguments, **options):
     done = cli("serve", "--port", 0, *arguments, **options)
     assert (done.returncode, done.stdout) == (1, "")
@@ -154,7 +166,7 @@ def test_an_unreachable_postgresql_gets_one_line_without_the_password():
 
 def test_a_database_from_a_newer_release_gets_one_clear_line(database):
     Server(database=database).stop()
-    with Database(database).writing() as connection:
+    with open_database(database).writing() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     assert "newer release" in refusal("--database", database)
 
@@ -178,6 +190,8 @@ def test_a_token_deep_in_a_diagnostic_or_in_an_encoding_is_masked(client, run):
     [
         ({"port": 65536}, "from 0 to 65535"),
         ({"reason_kinds": "agent_failed"}, "a list of names"),
+        ({"database": "sqlite:///file::memory:?uri=true"}, "needs a file"),
+        ({"database": "postgresql://me@one:1,two:2/x"}, "host=one:5432&host=two"),
         ({"database": "sqlite:///never.db?timeout=5s"}, "An option in the database's URL"),
     ],
 )

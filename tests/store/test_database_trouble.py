@@ -1,21 +1,28 @@
-"""Whatever befalls the database: 503 with Retry-After, a truthful /healthz, and recovery."""
+"""Whatever happens to the database: 503 with Retry-After, a truthful /healthz, and recovery."""
 
 import os
 import resource
 import signal
+import sqlite3
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
 from sqlalchemy import text
 
+from receivers.client import Client
+from receivers.protocol.errors import StoreUnavailable
+from receivers.server import Server, SetupError
 from receivers.store import Store
-from receivers.store.database import Database
+from receivers.store.database import open_database
 from tests.conftest import POSTGRES
 from tests.helpers import at_once, eventually, post, problem, request, serving
 from tests.postgres import Cluster
 
 needs_postgres = pytest.mark.skipif(not POSTGRES, reason="a SQLite file has no server")
+needs_sqlite = pytest.mark.skipif(bool(POSTGRES), reason="is about an SQLite file")
 
 
 def survive(server, trouble):
@@ -38,7 +45,7 @@ def survive(server, trouble):
 def test_locked(database):
     @contextmanager
     def locked():
-        with Database(database).writing() as connection:  # on SQLite, that alone is the lock
+        with open_database(database).writing() as connection:  # on SQLite, that alone is the lock
             if POSTGRES:
                 connection.execute(text("LOCK TABLE runs, events IN EXCLUSIVE MODE"))
             yield
@@ -59,7 +66,7 @@ def test_full(database):
     @contextmanager
     def inserts_raise_disk_full():
         """A really full disk needs a mount of its own; this raises the same error."""
-        with Database(database).writing() as connection:
+        with open_database(database).writing() as connection:
             raises = "BEGIN RAISE disk_full; END"
             connection.execute(
                 text(f"CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS '{raises}'")
@@ -71,11 +78,56 @@ def test_full(database):
                     )
                 )
         yield
-        with Database(database).writing() as connection:
+        with open_database(database).writing() as connection:
             connection.execute(text("DROP FUNCTION no_room CASCADE"))
 
     with serving("--database", database) as server:
         survive(server, inserts_raise_disk_full() if POSTGRES else no_file_may_grow(server.pid))
+
+
+@needs_sqlite
+@pytest.mark.parametrize("suffix", ["", "-wal"])
+def test_a_file_that_is_moved_away_and_back(database, tmp_path, suffix):
+    @contextmanager
+    def away():
+        (tmp_path / f"receivers.db{suffix}").rename(tmp_path / "away")
+        yield
+        (tmp_path / "away").rename(tmp_path / f"receivers.db{suffix}")
+
+    with serving("--database", database) as server:
+        survive(server, away())
+
+
+@needs_sqlite
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_deleted_file_gets_no_200(own_server, database, tmp_path, replaced):
+    run = Client(own_server.url).create_run("mb")
+    for file in tmp_path.glob("receivers.db*"):
+        file.unlink()
+    if replaced:
+        Store(database).close()
+    reads = [request("GET", own_server.url + path) for path in ("/healthz", "/_control/runs")]
+    for reply in (post(run), *reads):
+        assert "deleted or replaced" in problem(reply, 503, "database_unavailable")["detail"]
+    assert (tmp_path / "receivers.db").exists() == replaced
+
+
+@needs_sqlite
+def test_a_file_that_is_deleted_during_the_commit_is_noticed(database, tmp_path):
+    with pytest.raises(StoreUnavailable, match="deleted"), open_database(database).writing():
+        (tmp_path / "receivers.db").unlink()
+
+
+@needs_sqlite
+def test_sqlite_is_new_enough_and_really_syncs(database, monkeypatch):
+    with open_database(database).reading() as connection:
+        settings = [
+            connection.scalar(text(f"PRAGMA {name}")) for name in ("synchronous", "fullfsync")
+        ]
+    assert settings == [2, 1]
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(SetupError, match=r"need 3\.35 or later"):
+        Server(database=database)
 
 
 @needs_postgres
@@ -127,3 +179,30 @@ def test_one_bad_item_does_not_fail_its_batch(database):
     assert calls.count("bad") == 2  # in the batch, then alone
     assert isinstance(results["bad"].exception(), ZeroDivisionError)
     assert [results[name].result() for name in "ab"] == ["A", "B"]
+
+
+def test_an_item_that_timed_out_is_neither_kept_nor_written(database):
+    class Body:
+        pass
+
+    store, written, thawed = Store(database), [], threading.Event()
+
+    def write(journal, items):
+        written.extend(items)
+        thawed.wait(20)
+        return items
+
+    writer = store.writer(write)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(writer.submit, "first")
+        eventually(lambda: written)
+        body = Body()
+        kept = weakref.ref(body)
+        with suppress(StoreUnavailable):
+            writer.submit(body, seconds=0.01)
+        del body
+        assert kept() is None
+        thawed.set()
+    writer.ping()
+    store.close()
+    assert written == ["first"]

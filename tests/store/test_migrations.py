@@ -8,14 +8,14 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from receivers.server import Server
-from receivers.store.database import Database
+from receivers.store.database import open_database
 from receivers.store.schema import REVISIONS
 from receivers.store.tables import metadata
 from tests.helpers import ROOT, at_once, serving
 
 
 def differences(database):
-    with Database(database).engine.connect() as connection:
+    with open_database(database).engine.connect() as connection:
         return compare_metadata(MigrationContext.configure(connection), metadata)
 
 

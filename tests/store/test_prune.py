@@ -8,7 +8,7 @@ from sqlalchemy import func, select, update
 from receivers.client import Client
 from receivers.core.records import now
 from receivers.store import pruning
-from receivers.store.database import Database
+from receivers.store.database import open_database
 from receivers.store.tables import events, runs
 from tests.helpers import cli, post
 
@@ -23,7 +23,7 @@ def aged(own_server, database):
         if name != "open":
             post(run)
     then = now() - timedelta(days=10)
-    with Database(database).writing() as connection:
+    with open_database(database).writing() as connection:
         connection.execute(update(runs).values(created_at=then))
         connection.execute(update(runs).where(runs.c.id.like("old%")).values(closed_at=then))
     return client
@@ -38,7 +38,7 @@ def test_only_runs_closed_long_enough_ago_are_removed(aged, database):
     assert prune(9.9) == "Removed 5 closed runs and 10 events."
     assert prune(0) == "Removed 1 closed run and 2 events."
     assert [run.id for run in aged.list_runs()] == ["open"]
-    with Database(database).engine.connect() as connection:
+    with open_database(database).engine.connect() as connection:
         assert connection.scalar(select(func.count()).select_from(events)) == 1
 
 

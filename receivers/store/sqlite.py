@@ -1,0 +1,134 @@
+"""Connections and transactions on an SQLite file."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, event
+
+from receivers.protocol.contract import SetupError
+from receivers.protocol.errors import StoreUnavailable
+from receivers.store.engines import (
+    LOCK_SECONDS,
+    MIGRATION_LOCK_SECONDS,
+    display_name,
+    pooled_engine,
+)
+
+OLDEST_VERSION = (3, 35)  # the first that has RETURNING
+
+_NEEDS_A_FILE = (
+    "SQLite needs a file, because a callback is on disk before it is answered. "
+    "Use sqlite:///relative.db or sqlite:////absolute.db."
+)
+
+
+class SQLite:
+    lock_seconds: float = LOCK_SECONDS
+
+    def __init__(self, url: URL, as_found: bool) -> None:
+        self.name = display_name(url)
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            raise SetupError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and the receivers need "
+                f"{'.'.join(map(str, OLDEST_VERSION))} or later. Use a newer build, or PostgreSQL."
+            )
+        if url.host or not url.database or url.database == ":memory:":
+            raise SetupError(_NEEDS_A_FILE)
+        if as_found and not Path(url.database).exists():
+            raise SetupError(f"There is no database {self.name}. Name one with --database.")
+        self._as_found = as_found
+        self._turn = threading.Lock()
+        self._file = ""
+        self._inodes: dict[str, int | None] = {}
+        self.engine = pooled_engine(
+            url.set(drivername="sqlite"),
+            paramstyle="named",  # This is psycopg's style too, so Bulk gives both the same rows.
+            connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
+        )
+        event.listen(self.engine, "connect", self._configure)
+
+    def check(self, connection: Connection) -> None:
+        if not self._file:  # A URI can name a database in memory in several ways.
+            raise SetupError(_NEEDS_A_FILE)
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        self._check_files()
+        with self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self, *, urgent: bool = False) -> Iterator[Connection]:
+        # SQLite's busy handler sleeps and polls, so our own threads queue here instead.
+        if not self._turn.acquire(timeout=2 * LOCK_SECONDS):
+            raise StoreUnavailable("is locked")
+        try:
+            self._check_files()
+            with self.engine.begin() as connection:
+                # In a deferred transaction, several callbacks could read "running" and all win.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+            self._check_files()
+        finally:
+            self._turn.release()
+
+    @contextmanager
+    def migrating(self) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={MIGRATION_LOCK_SECONDS * 1000}")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={LOCK_SECONDS * 1000}")
+            yield connection
+
+    def disconnect(self) -> None:
+        self.engine.dispose()
+        self._inodes.pop(self._log, None)  # SQLite removes it when the last connection closes.
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _configure(self, connection: sqlite3.Connection, _: object) -> None:
+        if not self._as_found:
+            _switch_to_wal(connection)
+        connection.execute("PRAGMA synchronous=FULL")
+        connection.execute("PRAGMA fullfsync=ON")  # On macOS, fsync stops at the drive's cache.
+        connection.execute("PRAGMA foreign_keys=ON")
+        connection.execute("PRAGMA schema_version").fetchall()  # A read opens the write-ahead log.
+        self._file = connection.execute("PRAGMA database_list").fetchall()[0][2]
+        self._inodes = {name: _inode(name) for name in (self._file, self._log)} | self._inodes
+
+    @property
+    def _log(self) -> str:
+        return f"{self._file}-wal"
+
+    def _check_files(self) -> None:
+        """SQLite goes on writing to a file that was deleted, and reports success."""
+        for name, inode in self._inodes.items():
+            if inode is not None and _inode(name) != inode:
+                what = f"file {Path(name).name} was deleted or replaced"
+                raise StoreUnavailable(f"{what}, so the server must be restarted")
+
+
+def _inode(name: str) -> int | None:
+    try:
+        return os.stat(name).st_ino  # noqa: PTH116 (a Path costs more than the call)
+    except OSError:
+        return None
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """The switch ignores the busy timeout, so processes that start together must retry it."""
+    deadline = time.monotonic() + LOCK_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if "BUSY" not in error.sqlite_errorname or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
