@@ -61,7 +61,7 @@ def of_reply(step: Step, delivery: Delivery) -> Iterator[Finding]:
     elif step.http_status == "4xx" and not step.written.http_status and (status or 500) >= 500:
         clause = ASSUMED["first-attempt"]  # A UUID column fails like this on other text.
     elif not step.is_refusal and step.role != "notice" and 400 <= (status or 0) < 500:
-        got = f"The business callback {step} was refused with {status}"
+        got = f"The receiver refused a business callback: {got}"
     yield Finding("status-code", clause, f"{got}; it should get {step.http_status}.")
 
 
@@ -151,8 +151,18 @@ def changes(before: Snapshot, now: Snapshot) -> dict[str, str]:
     for name in FIELDS:
         old, new = before.fields.get(name), now.fields.get(name)
         if name != "events" and _canonical(old) != _canonical(new):
-            found[name] = f"{name} from {shown(old)} to {shown(new)}"
+            found[name] = _difference(name, old, new)
     return found
+
+
+def _difference(name: str, old: Any, new: Any) -> str:
+    """For two objects, the first field that differs."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            if _canonical(old.get(key)) != _canonical(new.get(key)):
+                name, old, new = f"{name}.{key}", old.get(key), new.get(key)
+                break
+    return f"{name} from {shown(old)} to {shown(new)}"
 
 
 def _canonical(value: Any) -> str:

@@ -131,9 +131,13 @@ class Step(NamedTuple):
         return self.before == "open" and not self.is_refusal
 
     def __str__(self) -> str:
-        words = f"a repeat of {self.callback}" if self.written.repeat else self.callback
+        words = self.callback
+        if self.written.repeat:
+            words = f"a repeat of {words}"
+        elif self.before != "open":
+            words = f"a late {words}"
         if changes := self.written.changes():
-            words += f" with {' and '.join(changes)}"
+            words += f" with {', '.join(changes)}"
         return words + (f", sent {self.written.times} times," if self.written.times > 1 else "")
 
 

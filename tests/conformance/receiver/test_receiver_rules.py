@@ -221,7 +221,7 @@ def test_a_business_body_comes_from_the_config(configured):
         only = "mb/late-after-result mb/race-all"
         assert verdict(play(receiver.url, only, config=configured(OWN_BODY))) == (0, set())
         wrong = play(receiver.url, "mb/result", config=configured(OWN_BODY.replace("report", "r")))
-    assert verdict(wrong) == (1, {"mb-result"}) and "was refused with 422" in said(wrong)
+    assert verdict(wrong) == (1, {"mb-result"}) and "refused a business callback" in said(wrong)
 
 
 def test_a_configured_body_still_shows_an_overwritten_result(configured):
