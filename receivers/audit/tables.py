@@ -152,7 +152,7 @@ def _check_values(engine: Engine, label: str, export: Export) -> None:
     if not unknown:
         return
     column = export.value_column
-    lines = [f"{label} has a {column} that the audit does not know, and it never guesses:"]
+    lines = [f"{label} has a {column} that the audit does not know:"]
     for value, count in unknown[:_SHOWN]:
         flag = suggestion(export, value, column.upper())
         lines.append(f"  {quote(value)} in {counted(count, 'row')}: add {flag}")
