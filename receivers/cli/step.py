@@ -15,8 +15,10 @@ from receivers.step.console import Console
 from receivers.step.deliverables import Deliverable
 from receivers.step.loglines import UnreadableLog
 from receivers.step.records import DEFAULT_FOLDER, Records, describe
-from receivers.step.report import REPORT_SECONDS, BadRunFile, read_run, report
-from receivers.support.text import counted, printable
+from receivers.step.report import REPORT_SECONDS, report
+from receivers.step.runfile import read_run
+from receivers.support.files import FileMistake
+from receivers.support.text import counted, printable, quote
 
 WRONG_USAGE = 2
 UNDELIVERED = 69  # EX_UNAVAILABLE
@@ -35,6 +37,13 @@ _deliverable = click.option(
     multiple=True,
     help="Files that the step must leave in the workspace.",
 )
+
+
+def _fields(_context: click.Context, _option: click.Parameter, given: list[str]) -> dict[str, str]:
+    for field in given:
+        if field.find("=") < 1:
+            raise click.BadParameter(f"{quote(field)} is not NAME=TEXT.")
+    return dict(field.split("=", 1) for field in given)
 
 
 class _TakesManyPaths(click.Command):
@@ -107,6 +116,14 @@ def judge(
     help="The output of `receivers runs create --json`. The outcome closes that run.",
 )
 @click.option(
+    "--field",
+    "fields",
+    metavar="NAME=TEXT",
+    multiple=True,
+    callback=_fields,
+    help="Add a field that your receiver requires to the report. Repeatable.",
+)
+@click.option(
     "--report-timeout",
     metavar="S",
     type=options.Number(0, min_open=True),
@@ -140,6 +157,7 @@ def run_step(
     retries: int,
     timeout: float | None,
     report_to: Path | None,
+    fields: dict[str, str],
     report_timeout: float,
     max_pause: float,
     records_folder: Path | None,
@@ -153,7 +171,7 @@ def run_step(
     """
     cancellation = Cancellation()
     cancellation.listen()
-    with options.reporting(BadRunFile, exit_code=WRONG_USAGE):
+    with options.reporting(FileMistake, exit_code=WRONG_USAGE):
         run = read_run(report_to) if report_to else None
     step = runner.Step(
         command=command,
@@ -174,7 +192,7 @@ def run_step(
     if run and outcome.duplicate:
         console.say(f"Nothing is posted, because the other step reports to the run {run.id}.")
     elif run:
-        delivered = report(run, outcome, records, report_timeout, cancellation, console.say)
+        delivered = report(run, outcome, fields, records, report_timeout, cancellation, console.say)
     cancellation.stop_listening()
     console.flush()
     trace = str(records.trace_file)

@@ -130,8 +130,8 @@ class _Reader:
                 ran_out = self._max_retries and fields.get("attempt") == self._max_retries
                 facts.retries_failed = True
                 facts.retried |= bool(ran_out) or self._retried_error is None
-            case {"type": "compaction_start", "reason": "overflow"} if not facts.settled:
-                facts.recovering, facts.finished = True, False
+            case {"type": "compaction_start", "reason": "overflow"} if facts.stop_reason != "stop":
+                facts.recovering, facts.finished = not facts.settled, facts.settled
             case {"type": "summarization_retry_scheduled"} if facts.recovering:
                 facts.retried = True
             case {"type": "compaction_end"} if facts.recovering and not fields.get("willRetry"):
