@@ -1,4 +1,4 @@
-"""Find a deliverable however its path is spelled, and see what is really there."""
+"""Find a deliverable however its path is written, and inspect the file."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ class Found:
 
 
 class Deliverable:
-    """`places` are where the path may point, best first: two if it repeats the step's folder."""
+    """`places` holds the path. If it repeats the step's folder, the corrected path comes first."""
 
     def __init__(self, workspace: Path, spelled: str) -> None:
         self._spelled = spelled
@@ -50,7 +50,7 @@ class Deliverable:
             return Found(path, "missing")
         except OSError as error:
             return Found(path, f"unreadable ({error.strerror})")
-        # An empty file gets no digest: one once passed for proof of work.
+        # An empty file gets no digest, because a digest looks like proof of work.
         return Found(path, None, size, digest) if size else Found(path, "empty", 0)
 
     def relative(self, place: Path) -> Path:
@@ -61,12 +61,12 @@ class Deliverable:
         return place.is_relative_to(self._workspace) and real.is_relative_to(self._workspace)
 
     def _without_repeat(self, place: Path) -> Path | None:
-        """The step's folder is either the start of the path or the end of the workspace's."""
+        """The repeated folder may be at the start of the path, or at the end of the workspace."""
         inner, outer = self.relative(place).parts, self._workspace.parts
         for length in range(len(inner) - 1, 0, -1):
             folder, rest = inner[:length], inner[length:]
             if folder in (rest[:-1][:length], outer[-length:]):
-                # A project's real app/app/ is no slip.
+                # A folder such as app/app/ may really exist, and then it is not a mistake.
                 if length == 1 and os.path.isdir(place.parent):  # noqa: PTH112, as it never raises
                     return None
                 return self._workspace.joinpath(*rest)

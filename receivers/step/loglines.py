@@ -18,8 +18,9 @@ _KEPT_OF_A_LONG_LINE = 64 * 1024  # at each end
 _MAX_PARSE_ERRORS = 20  # in one line: each error costs a pass over the line
 
 _WORTH_PARSING = re.compile(
-    rb'"t(?:ype\\?"\s*:\s*\\?"(?:message_end|turn_start|agent_|auto_retry_|compaction_|session"'
-    rb'|summarization_retry_scheduled)|erminate"\s*:\s*true)'
+    rb'"t(?:erminate"\s*:\s*true|ype\\?"\s*:\s*\\?"(?:'
+    rb'message_end(?!", ?"message": ?\{"role": ?"(?:toolResult|user|system)")'
+    rb'|turn_start|agent_|auto_retry_|compaction_|summarization_retry_scheduled|session"))'
 )
 # ECMA-48: a control string (such as a window title), a control sequence (such as a colour), or
 # a short escape.
@@ -29,6 +30,7 @@ _ESCAPE = re.compile(
 _OBJECT = re.compile(r'\{\s*"')
 _MESSAGE_END = re.compile(r'"type"\s*:\s*"message_end(?!.{0,30}"role"\s*:\s*"(?!assis))')
 _AGENT_START = re.compile(r'"type\\?"\s*:\s*\\?"agent_start')
+_AGENT_END = (b'{"type":"agent_end","messages":[', b'],"willRetry":false}')
 _DECODER = json.JSONDecoder(parse_int=float, strict=False)  # int() refuses a very long number
 
 # For an event that may be too long to hold: how it opens, and the field from which its end is kept.
@@ -74,7 +76,10 @@ def events(log: BinaryIO) -> Iterator[LoggedEvent]:
             position = block.index(b"\n", found.end())
             number += block.count(b"\n", counted, start)
             counted = start
-            for prefix, fields in _objects(block[start:position].decode(errors="replace")):
+            line = block[start:position]
+            if line.startswith(_AGENT_END[0]) and line.endswith(_AGENT_END[1]):
+                line = b"".join(_AGENT_END)  # it repeats the whole run, which is slow to parse
+            for prefix, fields in _objects(line.decode(errors="replace")):
                 yield LoggedEvent(number, prefix, fields)
         number += block.count(b"\n", counted)
 

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from receivers.step import wordings
 
-# A provider that asks for a longer wait has a limit for each day, or one like it.
-_LONGEST_TRANSIENT_WAIT = 3600
+# The wait that a provider names shows the kind of its limit. Between these two, the words decide.
+_SHORT_WAIT, _LONG_WAIT = 300, 3600
+# These mean that the request is wrong, so "cannot reach" or "rate limit" is about a field in it.
+_WRONG_REQUEST = (400, 404, 422)
 
 
 class ProviderError(NamedTuple):
@@ -30,7 +32,6 @@ RETRIED_BY_THE_AGENT = ProviderError(
 )
 
 # In each table, the first wording that matches decides.
-_NO_ANSWER = {wordings.TIMED_OUT: _TIMEOUT, wordings.UNREACHABLE: _CONNECTION}
 # Providers send these with 429 and 5xx too.
 _WHATEVER_THE_STATUS = {
     wordings.BLOCKED: _BLOCKED,
@@ -85,21 +86,20 @@ def classify(message: str) -> ProviderError | None:
     text, message = wordings.plain(message), wordings.unescaped(message)
     found = _LEADING_STATUS.match(message) or _STATUS_IN_JSON.search(message)
     status = int(found[1]) if found else None
+    if kind := _no_answer(text, status):
+        return kind
     if wordings.NO_CREDIT.search(text):
         return _QUOTA
     if wordings.TOO_LARGE.search(text):
         return _OVERFLOW
     if status == 401:
         return _UNAUTHORIZED
-    # "The policy service timed out" is a timeout, whatever else it mentions.
-    no_answer = _first(_NO_ANSWER, text) if status not in (402, 403, 429) else None
-    if not status and not no_answer and wordings.TIMEOUT.search(text):
-        return _TIMEOUT
-    kind = no_answer or _limit(text, status) or _first(_WHATEVER_THE_STATUS, text)
-    if kind:
+    if kind := _limit(text, status) or _first(_WHATEVER_THE_STATUS, text):
         return kind
-    if status not in (400, 402, 404, 422) and wordings.RATE_LIMIT.search(text):
+    if status not in (402, *_WRONG_REQUEST) and wordings.RATE_LIMIT.search(text):
         return _RATE_LIMIT
+    if status in (402, 429) and wordings.QUOTA.search(text):
+        return _QUOTA
     if status:
         return _of_status(status)  # it outranks the remaining wordings, and needs no language
     if kind := _first(_WITHOUT_A_STATUS, text):
@@ -124,18 +124,29 @@ def named_wait(message: str) -> float | None:
     return None
 
 
+def _no_answer(text: str, status: int | None) -> ProviderError | None:
+    """A timeout or an unreachable server, even in "The policy service timed out"."""
+    if status in (401, 402, 403, 429):
+        return None
+    if wordings.TIMED_OUT.search(text) or (not status and wordings.TIMEOUT.search(text)):
+        return _TIMEOUT
+    if status not in _WRONG_REQUEST and wordings.UNREACHABLE.search(text):
+        return _CONNECTION
+    return None
+
+
 def _limit(text: str, status: int | None) -> ProviderError | None:
     """Tell a limit by how soon it is lifted: providers say "quota" and "rate limit" for both."""
     if status != 429 and not wordings.LIMIT.search(text):
         return None
-    reached = wordings.OFFER.sub("", text)
-    if wordings.LONG_PERIOD.search(reached):
-        return _QUOTA
-    if wordings.SHORT_PERIOD.search(reached):
-        return _RATE_LIMIT
-    if (wait := named_wait(text)) is None:
+    wait, text = named_wait(text), wordings.OFFER.sub("", text)
+    reached = "; ".join(filter(wordings.REACHED.search, wordings.CLAUSE_END.split(text)))
+    periods = {wordings.LONG_PERIOD: _QUOTA, wordings.SHORT_PERIOD: _RATE_LIMIT}
+    if kind := _first(periods, reached) or _first(periods, text):
+        return kind
+    if wait is None or _SHORT_WAIT < wait <= _LONG_WAIT:
         return None
-    return _RATE_LIMIT if wait <= _LONGEST_TRANSIENT_WAIT else _QUOTA
+    return _RATE_LIMIT if wait <= _SHORT_WAIT else _QUOTA
 
 
 def _first(table: dict[re.Pattern[str], ProviderError], text: str) -> ProviderError | None:
@@ -145,6 +156,6 @@ def _first(table: dict[re.Pattern[str], ProviderError], text: str) -> ProviderEr
 def _of_status(status: int) -> ProviderError:
     if status in (401, 403):
         return _UNAUTHORIZED
-    transient = status in (408, 429) or status >= 500
+    transient = status in (408, 429, 498) or status >= 500  # Groq answers 498 when it is full
     code = _UNAVAILABLE.code if transient else "provider_refused"
     return ProviderError(code, f"the provider answered {status}", transient, status == 429)

@@ -7,7 +7,7 @@ import re
 import unicodedata
 
 _URL = re.compile(r"(?a)https?://[\w.:/?#%&=@+~-]+")
-_JSON_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt]|(?=\"))")
+_JSON_ESCAPE = re.compile(r"\\{1,8}(?:u([0-9a-fA-F]{4})|[nrt]|(?=\"))")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[\s_-]+")
 
 
@@ -33,17 +33,16 @@ def _any(*patterns: str) -> re.Pattern[str]:
 # Limits and credit
 
 NO_CREDIT = _any(
-    r"(insufficient|not enough|out of|no( more| remaining| available)?|negative|exhausted) "
-    r"(\w+ ){0,2}(balance|credits?|funds|budget)\b",
-    r"\b(balance|credits?|funds|budget)\b[^.,]{0,25}"
-    r"(too low|insufficient|not enough|exhausted|depleted|exceeded|used up|r[au]n out|expired)",
-    r"(used( up)?( all)?|exceeded|depleted|requires more) (\w+ ){0,3}(credits|budget)\b",
+    r"\b(insufficient|not enough|out of|no|negative|exhausted) (\w+ ){0,2}"
+    r"(balance|credits?|funds)\b(?! (were|was|will|ha))",
+    r"\b(balance|credits?|funds|wallet)\b[^.,]{0,25}(too low|insufficient|not enough|empty"
+    r"|exhausted|depleted|used up|r[au]n out|expired|(is|:) \$?(0(\.0+)?(?![.\d]\d)|zero))",
+    r"(used( up)?( all)?|exceeded|depleted|requires more) (\w+ ){0,3}credits\b",
     r"arrear|overdue|past due|unpaid|payment (is )?required|billing (\w+ )?(not active|disabled)",
-    r"(spend(ing)?|billing|credit) (hard )?(limit|cap)\b",
-    r"(plan|subscription|trial|package) (has |is )?(expired|ended)",
+    r"(plan|subscription|trial|package) (has |is )?(expired|ended|over\b|does not (yet )?include)",
     r"free (allocated quota|tier[^.]{0,30}exhausted)|\blimit: 0(?![\d.])",
     r"(余额|餘額|积分|点数|代金券|资源包|余量).{0,8}(不足|不够|[用耗][尽盡完光]|为 ?[0零负])",
-    r"欠[费費]|(套餐|订阅|试用|资源包|会员).{0,8}[到过]期|免费额度.{0,6}[用耗][尽完]",
+    r"欠[费費]|(套餐|订阅|试用|资源包|会员).{0,8}([到过]期|未开放)|免费额度.{0,6}[用耗][尽完]",
 )
 LIMIT = _any(
     r"limit|quota|allowance|too many|exceed|exhaust|throttl|reached|used up|\bcap\b",
@@ -51,30 +50,40 @@ LIMIT = _any(
 )
 LONG_PERIOD = _any(
     r"(\b(per|each|every|a|this|the|\d+) |/ ?)(day|week|month)\b|\b(dai|week|month)ly\b",
-    r"\b[rti]pd\b|\btoday\b|\btomorrow\b|midnight|billing (cycle|period)",
+    r"\b[rti]pd\b|/d\b|\btomorrow\b|midnight|billing (cycle|period)",
+    r"(requests|tokens|calls|messages|for|reached|exceeded|up) today\b(?!')",
+    r"\btoday's[^.,]{0,20}(limit|quota|allowance)",
     r"\b([2-9]|\d\d+|five) ?(h|hours?|days?)\b[^.,]{0,20}(limit|quota|window)",
-    r"\b(per|every) ([2-9]|\d\d+) ?(h|hours)\b|\bper \d{4,} ?s|\bhour allocated",
-    r"\b(week|month) allocated",
-    r"[每今当本单明次][日天周月]|[日周月]度?(限额|额度|配额|调用|请求|流控|上限|用量)",
+    r"(\b(per|every|in|within|last) |/ ?)([2-9]|\d\d+) ?(h|hours|days)\b|\bper \d{4,} ?s",
+    r"\b(hour|week|month) allocated",
+    r"[每今当本单明次][日天周月](?!稍)|[日周月]度?(限|额度|配额|调用|请求|流控|上限|用量)",
     r"([2-9]|\d\d) ?个?小[时時]|\d ?天内",
 )
 SHORT_PERIOD = _any(
-    r"(\b(per|each|every|a|this|one|\d+) |/ ?)(min(ute)?|sec(ond)?)\b|\bper \d+ ?(s|sec|min)",
+    r"(\b(per|each|every|a|this|one|1) |/ ?)(min(ute)?|sec(ond)?)\b|few (seconds|moments)",
+    r"\b(per|every) \d{1,3} ?(s\b|sec)|\b(per|every) \d\d? ?min|\b\d\d? ?(s|second|minute) window",
     r"\b([rtq]p[ms]|[io]tpm)\b|concurren|simultaneous|parallel requests|\bburst",
     # Alibaba's and Google's names for a limit on each minute.
     r"\brate (limit )?quota|allocat(ed|ion) quota|requests per base model",
     r"每 ?\d* ?(分[钟鐘]?|秒)|(分[钟鐘]|秒)[内级]|/ ?(分|秒)|并发|並發|併發",
 )
-# An offer names limits that were not reached: "Upgrade for 1,000 requests per day."
+# A message may also name limits that were not reached: "Upgrade for 1,000 requests per day."
 OFFER = _any(r"\b(upgrade|to (unlock|increase|raise|get))\b[^.\"]*", r"升级[^。,\"]*")
+CLAUSE_END = _any(r"\. |[。;(]")
+REACHED = _any(
+    r"exceed|reached|exhaust|\bhit\b|used up|violation|quota id", r"超[过出限]|已?达|用[尽完]"
+)
 QUOTA_USED_UP = _any(
     r"(?<!check )quota[^.]{0,30}(exceed|exhaust|reached|used up|not enough|insufficient|deplet)",
     r"(exceed|exhaust|reach|insufficient|out of|not enough|no remaining|used up)[^.(]{0,30}quota",
     r"(usage|plan|key|total request|inference) limit|billing (details|error)|allowance",
+    r"(spend(ing)?|billing|credit) (hard )?(limit|cap)\b|extra usage",
+    r"budget[^.,]{0,25}(exceeded|exhausted|used up|reached)",
+    r"(exceeded|out of|insufficient|not enough|no) (\w+ ){0,2}budget",
     r"([额額]度|配[额額]|限额|次数|用量).{0,8}(不足|不够|[用耗][尽盡完光])|使用上限",
     r"([额額]度|配[额額]).{0,6}(超|上限|已满|失败)|(超[过出]|达到).{0,10}([额額]度|配[额額])",
 )
-QUOTA = _any(r"(?<!check )quota|(credit|account) balance|recharge|top up|配额|额度|充值")
+QUOTA = _any(r"(?<!check )quota|\bcredits?\b|\bbalance\b|recharge|top up", r"配额|额度|充值|耗尽")
 RATE_LIMIT = _any(
     r"rate ?limit|too many (\w+ )?requests|too many tokens.{0,20}wait|throttl|slow down",
     r"too (fast|quickly|frequent)|(request|call) (rate|frequency)|rate exceeded",
@@ -109,9 +118,10 @@ POLICY = _any(r"governance|guardrail|policy|\bblocked\b|拦截")
 BAD_ACCOUNT = _any(
     r"(invalid|incorrect|missing|no|expired|revoked) (x )?api ?key",
     r"api ?key (is |has |was )?(been )?(not valid|invalid|expired|revoked|disabled)",
+    r"(access|oauth|auth|bearer) token (is |has )?(invalid|expired|been revoked)",
     r"(account|organization) (\w+ ){0,3}(suspended|deactivated|disabled|banned|locked)",
     r"(令牌|密钥|api ?key).{0,4}(无效|过期|禁用|不正确)|无效的? ?(令牌|密钥|api ?key)",
-    r"[账帐][户号].{0,10}(封禁|冻结|锁定|停用|禁用)",
+    r"[账帐][户号].{0,10}(封禁|冻结|锁定|停用|停机|禁用)",
 )
 UNAUTHORIZED = _any(
     r"unauthori[sz]ed|unauthenticated|authentication (failed|error|required)|forbidden",
@@ -124,19 +134,22 @@ CREDENTIALS = _any(r"authenticat|api ?key|permission|credentials|密钥|权限")
 
 TIMED_OUT = _any(
     r"timed ?out|deadline (was |has been )?(exceeded|expired|passed)|exceeded.{0,20}deadline",
+    r"deadline.{0,20}(elapsed|reached)|expired (while )?waiting|\bno (answer|reply) from",
     r"(gateway|upstream|request|read|connect(ion)?|response|headers|body|idle) time ?out\b"
     r"(?! (must|should|param|value|is))",
-    r"(took|taking) too long|(not|failed to|n't) (respond|reply|answer)|in time\b|time limit",
+    r"(took|taking) too long|(not|failed to|n't) respond|(did ?(not|n't)) (reply|answer)",
+    r"\bin time\b|time limit",
     r"(?<!登录)(?<!令牌)(超时|超時|逾時)(?!时间|参数)|[无未没]有?响应",
 )
-TIMEOUT = _any(r"time ?out|timing out")
+TIMEOUT = _any(r"(?<!invalid )time ?out|timing out")
 UNREACHABLE = _any(
     r"unreachable|not (be )?reach(able|ed)|no route to|no healthy upstream|(host|network) is down",
-    r"(not|n't|unable to|failed to) (connect|reach|resolve|establish|contact)\b",
+    r"(not|n't|unable to|failed to) (be )?(connect|reach|establish|contact)(ed)?\b",
+    r"resolve (the )?(host|address|domain)|(host|server) not found|open (a |tcp )*connection",
     r"connect(ion)? (was )?(refused|reset|failed|failure)|refused (the |to )connect",
     r"name resolution|name or service not known|no such host|\bdns\b|getaddrinfo|dial tcp",
     r"\b(econn[a-z]+|epipe|enotfound|eai again|e(host|net)(unreach|down))\b",
-    r"(无法|未能|不能)(连接|连上|解析域名|访问.{0,4}(服务|上游))|無法連[接線]|不可达|连不上",
+    r"(无法|未能|不能)(连接|连上|解析域名|访问.{0,4}(服务|上游))|無法連[接線]|不可达|连不上|[时前]无法访问",
     r"[连連][接線].{0,10}(失败|失敗|拒绝|重置)|拒绝.{0,2}连接|域名解析",
 )
 CUT_STREAM = _any(
@@ -158,9 +171,11 @@ OVERLOADED = _any(
     r"\bbusy\b|繁忙|过载|负载.{0,4}(饱和|过?高)|访问量过大|拥[挤堵]",
 )
 SERVER_ERROR = _any(
-    r"(service|server|temporarily|currently|upstream) (is )?(unavailable|down)|bad gateway",
+    r"(service|server|temporarily|currently|upstream) (is )?(unavailable|not available|down)",
+    r"bad gateway",
     r"(server|internal|upstream) error|(provider returned|server had)( an)? error|maintenance",
-    r"\b(re)?try (your|the) request|(try again|retry) (later|shortly)",
+    r"\b(re)?try (your|the) request|(try again|retry) (later|shortly|soon)|currently loading",
+    r'"type": ?"api error"',
     r"(finish reason|stopped with): error",
-    r"(服务|系统|内部|上游|网关).{0,4}(错误|异常|不可用|维护)|稍[后後候].{0,2}[试試]",
+    r"(服务|系统|内部|上游|网关).{0,4}(错误|异常|不可用|维护)|稍[后後候].{0,2}[试試]|请重试",
 )

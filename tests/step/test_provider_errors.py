@@ -28,6 +28,8 @@ dial tcp: lookup llm.internal: no such host
 no healthy upstream
 Temporary failure in name resolution
 No route to host
+Host not found
+The server could not be contacted
 Network error while checking the API key
 无法连接到策略服务器
 网络异常，请联系客服
@@ -47,6 +49,8 @@ UND_ERR_HEADERS_TIMEOUT
 The upstream took too long to respond
 The model did not respond within 60 seconds
 400 upstream request timed out
+Timeout: no credits were charged
+No answer from the server after 30s
 请求超时，请稍后重试
 内容审核服务响应超时
 
@@ -64,6 +68,8 @@ Provider returned error
 Provider finish_reason: error
 The server had an error while processing your request
 Something broke. You can retry your request
+498 Flex tier capacity exceeded
+500 Internal error. No credits were deducted.
 503 Down for daily maintenance
 503 The content filter is not available
 500 header names are case sensitive
@@ -95,6 +101,11 @@ Your trial key is limited to 40 API calls / minute
 429 concurrency allocated quota exceeded
 429 You have exhausted your capacity. Your quota will reset after 12s.
 429 Usage limit reached, try again in 30 seconds
+429 Requests per minute exceeded. Your daily quota is not affected.
+429 Quota exceeded: 60 requests/min (daily limit: 1000)
+429 Token budget per minute exceeded
+Quota exceeded, retry in a few seconds
+429 Too many requests. Contact support today.
 ModelAccountTpmRateLimitExceeded
 Open api qps request limit reached
 429 已超过每分钟配额，请稍后重试
@@ -128,6 +139,11 @@ TPM额度已用尽
 429 {"type": "rate_limit_error", "message": "usage limit exceeded (2056)"}
 429 {"violations": [{"quotaId": "RequestsPerMinute"}, {"quotaId": "RequestsPerDayPerProject"}], "retryDelay": "26s"}
 429 Quota exceeded for requests per minute, limit: 0
+You have hit your usage limit. Try again in ~43 min.
+429 Rate limit: 1000 requests/24h
+429 Please add credits to continue
+429 请充值后再使用
+429 超出日限制
 429: 余额不足
 429: {"message": "\u4f59\u989d\u4e0d\u8db3"}
 429 您的账户已欠费，请充值后重试
@@ -153,6 +169,8 @@ Fehler 401: nicht angemeldet
 No API key found for the provider
 500 Incorrect API key provided
 429 Your account has been suspended
+Could not resolve credentials
+OAuth token has expired. Log in and try again later.
 令牌已过期
 身份验证失败
 
@@ -172,11 +190,13 @@ Not allowed by your organisation's policy
 400 The request timeout must be a number
 400 max_tokens exceeds the limit of 4096 for this model
 400 Invalid value for rate_limit_tier
+400 Could not reach the end of the schema
 404 no such model
 
 # unknown
 max_tokens must be at most 500
 Your account was terminated
+Invalid timeoutMs: abc
 5000 things went wrong
 """
 
