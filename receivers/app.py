@@ -9,8 +9,10 @@ from flask import Flask, Request
 from werkzeug.routing import MapAdapter
 
 from receivers.protocol.profile import Profile
-from receivers.protocol.settings import Settings
+from receivers.protocol.settings import DEFAULT_URL, Settings
 from receivers.service.operations import Service
+from receivers.spec import document
+from receivers.spec.exchange import Example
 from receivers.store import Store
 from receivers.web import (
     callbacks,
@@ -56,7 +58,7 @@ def create_app(service: Service, log: Callable[[str], None]) -> Flask:
     routes = pages.blueprint()
     inspector.add_views(routes, service)
     run_page.add_views(routes, service)
-    reference.add_views(routes, service, cache(partial(spec_content, service.profiles)))
+    reference.add_views(routes, service, cache(partial(_sender_examples, service.profiles)))
     app.register_blueprint(guard.protect(routes, service.settings))
     errors.register(app, service, log)
     prefix.mount(app, service.settings.public_url)
@@ -64,13 +66,18 @@ def create_app(service: Service, log: Callable[[str], None]) -> Flask:
 
 
 def spec_content(profiles: Mapping[str, Profile]) -> dict[str, Any]:
-    """The spec, with examples recorded on scratch receivers so that no user's database is used."""
-    from receivers.spec import document, examples  # Imported here, to keep start-up quick.
+    """The spec of a server at the default URL, with the default limits."""
+    playground = reference.playground(Settings(public_url=DEFAULT_URL), profiles)
+    return document.content(playground, _sender_examples(profiles))
+
+
+def _sender_examples(profiles: Mapping[str, Profile]) -> dict[str, Example]:
+    """These are recorded on scratch receivers, so that no user's database is used."""
+    from receivers.spec import examples  # Imported here, to keep start-up quick.
 
     with TemporaryDirectory(prefix="receivers-") as folder:
         service = create_service(Settings(f"sqlite:///{folder}/spec.db"), profiles)
         try:
-            recorded = examples.record(create_app(service, log=lambda line: None), profiles)
+            return examples.record(create_app(service, log=lambda line: None), profiles)
         finally:
             service.store.close()
-    return document.content(profiles, recorded)

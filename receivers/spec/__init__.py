@@ -1,1 +1,1 @@
-"""The contract by example. Everything here is drawn from the rule tables and the scenarios."""
+"""The contract by example. It is generated from the rule tables, and its examples are run."""

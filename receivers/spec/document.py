@@ -1,4 +1,4 @@
-"""What the spec says. The page and the Markdown are two templates over this."""
+"""What the spec says. The page and the Markdown are two templates over this content."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,35 +6,33 @@ from typing import Any
 import jinja2
 
 from receivers.protocol import contract
-from receivers.protocol.profile import Profile
-from receivers.spec.examples import Examples
+from receivers.protocol.contract import Status
+from receivers.protocol.profile import Profile, Rule
+from receivers.spec import assumptions, comparison, prose
+from receivers.spec.exchange import Example
+from receivers.spec.playground import Playground
 from receivers.spec.questions import QUESTIONS
 
-_INTRO = (
-    "Mai and MB hand tasks to Tobatsu. For each task the caller opens a run and gives Tobatsu its "
-    "callback URLs and a token. The agent reports through business callbacks, and Tobatsu's "
-    "control plane sends platform_terminal, so that a failed task is closed even if the agent "
-    "never says so."
-)
-_MARKS = {
-    "agreed": "Mai, MB and Tobatsu settled it on 2026-05-29.",
-    "assumed": "This project chose it. We have never seen the real services' code.",
-}
 
-
-def content(profiles: Mapping[str, Profile], examples: Examples) -> dict[str, Any]:
+def content(playground: Playground, sender_examples: Mapping[str, Example]) -> dict[str, Any]:
+    profiles = list(playground.profiles.values())
     rules = contract.SENDER_RULES.values()
     return {
-        "intro": _INTRO,
-        "marks": _MARKS,
-        "profiles": list(profiles.values()),
-        "examples": examples,
+        "prose": prose,
+        "profiles": profiles,
+        "titles": {profile.name: profile.title for profile in profiles},
+        "comparison": comparison.rows(profiles, playground.reason_kinds),
+        "columns": {profile.name: _columns(profile) for profile in profiles},
+        "examples": {profile.name: playground.examples(profile) for profile in profiles},
+        "sender_examples": sender_examples,
         "red_lines": contract.RED_LINES.values(),
         "sender_rules": [rule for rule in rules if rule.id not in contract.RED_LINES],
-        "rejections": contract.REJECTIONS,
+        "rejections": _rejections(playground),
         "warnings": contract.WARNINGS.values(),
-        "own_errors": contract.OWN_ERRORS,
+        "assumptions": assumptions.ASSUMPTIONS.values(),
+        "within": assumptions.within_rules(profiles),
         "questions": QUESTIONS,
+        "own_errors": contract.OWN_ERRORS,
     }
 
 
@@ -45,4 +43,26 @@ def markdown(content: dict[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["plain"] = _plain
     return templates.get_template("spec.md.jinja").render(content)
+
+
+def _plain(text: str) -> str:
+    """A title or a name from the config file, escaped so that Markdown shows it as it is."""
+    return "".join(f"&#{ord(each)};" if each in "&<>|[]*`\\" else each for each in text)
+
+
+def _columns(profile: Profile) -> dict[tuple[Rule, ...], list[Status]]:
+    """The rule for each callback, with the statuses that share those rules in one column."""
+    columns: dict[tuple[Rule, ...], list[Status]] = {}
+    for status in profile.statuses:
+        rules = tuple(profile.moves[status, callback].rule for callback in profile.callbacks)
+        columns.setdefault(rules, []).append(status)
+    return columns
+
+
+def _rejections(playground: Playground) -> dict[str, contract.ErrorCode]:
+    """The contract's list, with the limit that this server was started with."""
+    too_large = contract.REJECTIONS["body_too_large"]
+    when = f"{too_large.when} The limit is {playground.max_body:,} bytes (`--max-body`)."
+    return contract.REJECTIONS | {"body_too_large": too_large._replace(when=when)}

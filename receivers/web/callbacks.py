@@ -56,7 +56,7 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
                 note_unmatched(service, error)
             return problem_reply(error, service.settings)
         assert event
-        return _accepted_reply(service.profiles[profile], event)
+        return accepted_reply(service.profiles[profile], event)
 
     @contextmanager
     def take_in(
@@ -97,7 +97,7 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
     return routes
 
 
-def _accepted_reply(profile: Profile, event: Event) -> Response:
+def accepted_reply(profile: Profile, event: Event) -> Response:
     reply = Response(status=profile.accepted_status, content_type="application/json")
     if not profile.answers_with_body:
         del reply.content_type

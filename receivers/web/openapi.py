@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from receivers import __version__
-from receivers.protocol import api
-from receivers.protocol.contract import CALLBACK_KINDS, ERRORS, REJECTIONS
+from receivers.protocol import api, samples
+from receivers.protocol.contract import CALLBACK_KINDS, ERRORS, REJECTIONS, Mark
 from receivers.protocol.profile import Callback, Profile
 
 _RUN = "/_control/runs/{id}"
@@ -29,6 +29,8 @@ class _Call(NamedTuple):
     query: Any = None
     errors: Sequence[str] = ()
     declared: Callback | None = None  # Set for a callback.
+    sample: Mapping[str, Any] | None = None
+    red_lines: Mark = "assumed"  # Is it agreed that this route enforces them?
 
 
 # fmt: off
@@ -47,7 +49,7 @@ _CONTROL = [
           bytes, errors=["unknown_event"]),
     _Call("get", f"{_RUN}/wait", "wait", "Wait for a run to close", 200, api.WaitResult,
           query=api.WaitQuery, errors=["overloaded"]),
-    _Call("get", "/_control/unmatched", "list_unmatched", "List the latest 404s and 405s", 200,
+    _Call("get", "/_control/unmatched", "list_unmatched", "List requests to wrong URLs", 200,
           api.UnmatchedPage, query=api.PageQuery),
 ]
 # fmt: on
@@ -70,7 +72,9 @@ class _Schemas:
         return {"content": {media_type: {"schema": self.of(shape)}}} if shape else {}
 
 
-def document(profiles: Mapping[str, Profile], reason_kinds: Sequence[str]) -> dict[str, Any]:
+def document(
+    profiles: Mapping[str, Profile], reason_kinds: Sequence[str], root: str
+) -> dict[str, Any]:
     schemas = _Schemas()
     paths: dict[str, dict[str, Any]] = {}
     for tag, security, call in _calls(profiles):
@@ -82,6 +86,7 @@ def document(profiles: Mapping[str, Profile], reason_kinds: Sequence[str]) -> di
 
     fields = {name: schema["properties"] for name, schema in schemas.components.items()}
     fields["NewRun"]["profile"] = {"enum": list(profiles)}
+    # Only the kinds that every profile accepts, because all profiles share this schema.
     fields["PlatformTerminal"]["terminal_reason_kind"]["examples"] = list(reason_kinds)
     bearer = {"type": "http", "scheme": "bearer"}
     return {
@@ -89,8 +94,10 @@ def document(profiles: Mapping[str, Profile], reason_kinds: Sequence[str]) -> di
         "info": {
             "title": "callback-receivers",
             "version": __version__,
-            "description": "The callback paths are assumed. /spec marks each rule.",
+            "description": "The paths and replies of the callbacks, and the bodies of the business "
+            "callbacks, are assumed. /spec marks each rule as agreed or assumed.",
         },
+        "servers": [{"url": root}],
         "paths": paths,
         "components": {
             "schemas": schemas.components,
@@ -115,6 +122,8 @@ def _calls(profiles: Mapping[str, Profile]) -> Iterator[tuple[str, list[Any], _C
                 reply=reply if profile.answers_with_body else None,
                 body=api.PlatformTerminal if role == "notice" else dict[str, Any],
                 declared=profile.callbacks[callback],
+                sample=samples.body(profile, callback, "task_63e5", "gwr_1"),
+                red_lines=profile.red_lines if role == "notice" and not profile.like else "assumed",
                 errors=[*REJECTIONS, "overloaded", "database_unavailable"],
             )
             yield name, [{"runToken": []}], call
@@ -142,7 +151,7 @@ def _operation(call: _Call, schemas: _Schemas) -> dict[str, Any]:
     }
     for status in sorted({ERRORS[code].status for code in call.errors}):
         codes = [code for code in call.errors if ERRORS[code].status == status]
-        responses[str(status)] = _refusal(codes, schemas)
+        responses[str(status)] = _refusal(codes, schemas, call.red_lines)
     operation = {
         "operationId": call.name,
         "summary": call.summary,
@@ -152,8 +161,10 @@ def _operation(call: _Call, schemas: _Schemas) -> dict[str, Any]:
     if not call.body:
         return operation
     content = schemas.content(call.body)
+    media = content["content"]["application/json"]
+    if call.sample:
+        media["example"] = call.sample
     if call.declared and call.declared.requires:
-        media = content["content"]["application/json"]
         media["schema"] = {"allOf": [media["schema"], {"required": list(call.declared.requires)}]}
     return operation | {"requestBody": {"required": True} | content}
 
@@ -163,6 +174,9 @@ def _not_null(schema: dict[str, Any]) -> dict[str, Any]:
     return next((s for s in schema.get("anyOf", []) if s.get("type") != "null"), schema)
 
 
-def _refusal(codes: Sequence[str], schemas: _Schemas) -> dict[str, Any]:
-    lines = [f"- `{code}` ({ERRORS[code].mark}): {ERRORS[code].when}" for code in codes]
+def _refusal(
+    codes: Sequence[str], schemas: _Schemas, red_lines: Mark = "assumed"
+) -> dict[str, Any]:
+    marks = {code: red_lines if ERRORS[code].red_line else "assumed" for code in codes}
+    lines = [f"- `{code}` ({marks[code]}): {ERRORS[code].when}" for code in codes]
     return {"description": "\n".join(lines)} | schemas.content(api.Problem, api.PROBLEM_JSON)

@@ -1,43 +1,63 @@
 """The pages that describe the contract: /spec and /openapi.json."""
 
+import re
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
-from flask import Blueprint, Response, render_template, request
+from flask import Blueprint, Response, current_app, render_template, request
 
-from receivers.protocol.errors import ControlError
+from receivers.core.records import Decision
+from receivers.protocol.contract import REASON_KIND
+from receivers.protocol.profile import Profile
+from receivers.protocol.settings import DEFAULT_URL, Settings
 from receivers.service.operations import Service
-from receivers.spec import playground
-from receivers.support.text import either
+from receivers.spec import document
+from receivers.spec.exchange import Example
+from receivers.spec.playground import CHOICES, MAX_STEPS, Playground
 from receivers.web import openapi
-from receivers.web.replies import json_reply
+from receivers.web.callbacks import accepted_reply
+from receivers.web.replies import json_reply, problem_reply, public_url
 
 
-def add_views(pages: Blueprint, service: Service, content: Callable[[], dict[str, Any]]) -> None:
-    recording = threading.Lock()  # the first reader records the examples, and the others wait
+def playground(settings: Settings, profiles: Mapping[str, Profile]) -> Playground:
+    """A playground that answers as a server with these settings does."""
+
+    def answer(profile: Profile, decision: Decision) -> Response:
+        if decision.error:
+            return problem_reply(decision.error, settings)
+        assert decision.event
+        return accepted_reply(profile, decision.event)
+
+    return Playground(profiles, (REASON_KIND, *settings.reason_kinds), settings.max_body, answer)
+
+
+def add_views(pages: Blueprint, service: Service, record: Callable[[], dict[str, Example]]) -> None:
+    recording = threading.Lock()  # The first reader records the examples, and the others wait.
+    ours = playground(service.settings, service.profiles)
 
     @pages.get("/spec")
     def spec() -> str:
-        steps = request.args.getlist("step")
-        if len(steps) > playground.MAX_STEPS or not set(steps) <= set(playground.CHOICES):
-            raise ControlError(
-                "invalid_request",
-                f"The playground takes up to {playground.MAX_STEPS} steps, each "
-                f"{either(playground.CHOICES)}.",
-            )
-        choices = [playground.CHOICES[step] for step in steps]
+        # A shared link may have been cut short or edited. Play as much of it as makes sense.
+        asked = request.args.getlist("step")
+        steps = [step for step in asked if step in CHOICES][:MAX_STEPS]
+        choices = [CHOICES[step] for step in steps]
+        url = public_url(service.settings)
         with recording:
-            spec = content()
+            recorded = {
+                rule: each.replacing(re.escape(DEFAULT_URL), url) for rule, each in record().items()
+            }
         return render_template(
             "spec.html",
-            **spec,
+            **document.content(ours, recorded),
             steps=steps,
-            choices=playground.CHOICES,
-            full=len(steps) == playground.MAX_STEPS,
-            played={name: playground.play(p, choices) for name, p in service.profiles.items()},
+            left_out=len(asked) - len(steps),
+            max_steps=MAX_STEPS,
+            choices=CHOICES,
+            played={name: ours.play(each, choices) for name, each in service.profiles.items()},
+            public_url=url,
         )
 
     @pages.get("/openapi.json")
     def openapi_json() -> Response:
-        return json_reply(openapi.document(service.profiles, service.reason_kinds))
+        root = request.script_root or current_app.config["APPLICATION_ROOT"]
+        return json_reply(openapi.document(service.profiles, service.reason_kinds, root))

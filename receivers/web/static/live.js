@@ -130,26 +130,29 @@ addEventListener("click", async ({ target }) => {
   setTimeout(() => (byId("copied").textContent = ""), 2000);
 });
 
-// The playground. Steps are queued, because each one builds on the form that the last one left.
+// The playground. Steps are queued, because each one builds on the page that the last one left.
 let steps = Promise.resolve();
-function play(query) {
+let shownQuery = location.search;
+function play(query, { isNew }) {
   steps = steps.then(async () => {
-    const url = `${location.pathname}?${query()}`;
-    const page = await load(url);
-    if (!page) return;
-    show(page);
-    history.replaceState(null, "", `${url}#playground`);
+    const page = await load(`${location.pathname}?${query()}`);
+    if (page) show(page);
+    // The link to share holds the steps that are shown. The page's URL must hold the same ones.
+    const { search } = byId("share");
+    const url = `${location.pathname}${search}#playground`;
+    if (isNew && search !== shownQuery) history.pushState(null, "", url);
+    if (!isNew && !page) history.replaceState(null, "", url);
+    shownQuery = search;
   });
 }
 
-const form = document.querySelector("[data-in-place]");
-form?.addEventListener("submit", (event) => {
+byId("moves")?.addEventListener("click", (event) => {
+  const control = event.target.closest("[name=step], [data-step]");
+  if (!control || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
-  const { name, value } = event.submitter;
-  play(() => new URLSearchParams([...new FormData(form), [name, value]]));
+  const withStep = () => new URLSearchParams([...new FormData(control.form), ["step", control.value]]);
+  play(control.form ? withStep : () => control.search.slice(1), { isNew: true });
 });
-form?.addEventListener("click", (event) => {
-  if (!event.target.href) return;
-  event.preventDefault();
-  play(() => new URL(event.target.href).searchParams);
+addEventListener("popstate", () => {
+  if (byId("moves") && location.search !== shownQuery) play(() => location.search.slice(1), { isNew: false });
 });

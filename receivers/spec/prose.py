@@ -1,0 +1,65 @@
+"""The paragraphs that the page and the Markdown share. Backticks mark code."""
+
+INTRO = (
+    "Mai and MB hand tasks to Tobatsu, which runs agents. For each task, the caller opens a run "
+    "and gives Tobatsu the run's callback URLs and a token. The agent reports through business "
+    "callbacks: an update, a result or a failure. Tobatsu itself sends the notice, "
+    "`platform_terminal`, so that the run of a failed task is closed even if the agent never "
+    "reports anything."
+)
+
+MARKS = {
+    "agreed": "Mai, MB and Tobatsu settled it on 2026-05-29.",
+    "assumed": "This project chose it. We have never seen the code of the real services.",
+    "configured": "It comes from a flag or from the config file.",
+}
+
+LESSONS = {
+    "What is the same": (
+        "A run starts as `running`. The first result, failure or notice closes it. Any later "
+        "callback is accepted and recorded, but changes nothing. We call that event only, and MB "
+        "calls it secondary."
+    ),
+    "What differs": (
+        "Mai takes progress updates. An update makes the run `partial`, which is still open, so "
+        "a notice after an update still closes the run. MB takes no updates, and it has a turn. "
+        "The four red lines are MB's, and we assume that Mai enforces them too."
+    ),
+    "What a turn is": (
+        "A turn is a second record that MB keeps open while it waits for a task. The notice "
+        "closes the run and its turn together (agreed), so a lost notice leaves both open. We "
+        "assume that `result` and `failed` close the turn too. Mai has no turn."
+    ),
+    "Why cancelled ends as failed": (
+        "A run has only two closed statuses, `done` and `failed`, and a cancelled task is not "
+        "done. So a notice whose `state` is `cancelled` closes the run as `failed` (agreed). The "
+        "run keeps that `state` among its diagnostics, so you can still tell the two apart."
+    ),
+}
+
+EXAMPLES = (
+    "Each example shows what these receivers answer. In all of them, the path, a business "
+    "callback's body and the whole reply are assumed, except for the status code of a red line."
+)
+RED_LINES = (
+    "A receiver refuses a notice that breaks one of these four rules. The mark beside a "
+    "receiver's name says whether we know that it enforces the rule."
+)
+SENDER_RULES = (
+    "A sender must also keep the red lines. The examples come from the reference sender, and "
+    "`receivers check-sender` checks your sender against the same rules."
+)
+REJECTIONS = (
+    "A callback is checked in this order, whether its run is open or closed. The order and the "
+    "code names are assumed. A rejection never changes the run."
+)
+WARNINGS = (
+    "We do not know whether the real receivers refuse these. They are accepted here, and the "
+    "reply and the run's timeline carry a warning."
+)
+ASSUMPTIONS = (
+    "The agreement says nothing about these, so we chose. The rules above that are marked "
+    "assumed are our choices too."
+)
+QUESTIONS = "Each list is complete by itself, so you can send it to its team as it is."
+OWN_ERRORS = "These errors come from this project's own routes. They are not part of the contract."
