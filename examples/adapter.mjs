@@ -6,7 +6,17 @@
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
-const ATTEMPTS = 4;
+// These are short so that the check is quick. In production, wait for seconds and try for hours.
+// This sender also keeps its retries in memory, so a crash would lose a notice.
+const ATTEMPTS = 6;
+const BACKOFF_MS = 40;
+const TIMEOUT_MS = 5000;
+
+// Retry-After is a number of seconds, or a date.
+function retryAfterMs(header) {
+  const ms = /^\d+$/.test(header) ? header * 1000 : Date.parse(header) - Date.now();
+  return Math.min(ms || 0, 30_000);
+}
 
 async function deliver(url, token, payload) {
   const request = {
@@ -20,12 +30,13 @@ async function deliver(url, token, payload) {
     redirect: "manual",
   };
   for (let attempt = 1; attempt <= ATTEMPTS; attempt++) {
-    const signal = AbortSignal.timeout(10_000);
+    const signal = AbortSignal.timeout(TIMEOUT_MS);
     const reply = await fetch(url, { ...request, signal }).catch(() => null);
-    console.log(`attempt ${attempt}: ${reply ? `${reply.status} ${await reply.text()}` : "no reply"}`);
+    const text = await reply?.text().catch(() => "");
+    console.log(`attempt ${attempt}: ${reply ? `${reply.status} ${text.trim()}` : "no reply"}`);
     if (reply && reply.status < 500 && ![408, 429].includes(reply.status)) return;
-    const retryAfter = Math.min(Number(reply?.headers.get("Retry-After")) || 0, 30) * 1000;
-    const backoff = 25 * 2 ** attempt * (1 + Math.random());
+    const retryAfter = retryAfterMs(reply?.headers.get("Retry-After"));
+    const backoff = BACKOFF_MS * 2 ** (attempt - 1) * (1 + Math.random() / 4);
     if (attempt < ATTEMPTS) await sleep(Math.max(retryAfter, backoff));
   }
 }
@@ -47,7 +58,7 @@ async function notify(task, caller, ending) {
   });
 }
 
-// The adapter: live through the story, and leave every decision to the sender.
+// The adapter acts out the story, and leaves every decision to the sender.
 const TASK_STATES = {
   "transition.complete": "done",
   "transition.cancel": "cancelled",
@@ -59,8 +70,9 @@ const RUNNER_STATUSES = {
   "job.cancelled": "cancelled",
 };
 
-const { task, caller, story } = await json(process.stdin);
-let first; // the first event that ends the task stands
+const { version, task, caller, story } = await json(process.stdin);
+if (version !== 1) process.exit(77); // Skip the lifecycle stories, which it cannot play.
+let first; // The first event that ends the task stands.
 for (const step of story) {
   if (step.event === "agent.callback") {
     await deliver(caller.callbacks[step.callback], caller.token, step.body);

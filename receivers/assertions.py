@@ -80,12 +80,11 @@ class WatchedRun:
 
     def _fail(self, run: Run, complaint: str) -> NoReturn:
         __tracebackhide__ = True
-        events = self.events()
         lines = [
             f"The {run.profile} run {run.id} {complaint}.",
             f"Diagnosis: {run.diagnosis}. {DIAGNOSES[run.diagnosis]}",
             "Timeline:",
-            *(f"  {line}" for line in timeline.lines(events)),
+            *(f"  {line}" for line in timeline.lines(self.events())),
         ]
         lines += [
             f"Went astray: {each.method} {each.path} got {each.http_status} {each.code}"
@@ -93,11 +92,6 @@ class WatchedRun:
             for each in self._client.unmatched()[:5]
             if each.received_at >= run.created_at
         ]
-        if any(event.code == "task_id_mismatch" for event in events):
-            lines.append(
-                "If your code makes up its own task id, tell the run first: run.bind(task_id), "
-                f"or PATCH /_control/runs/{run.id}."
-            )
         raise AssertionError("\n".join(lines))
 
 

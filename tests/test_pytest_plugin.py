@@ -123,5 +123,5 @@ def test_a_notice_at_a_misspelt_url_is_not_silence(watched):
 
 def test_a_task_id_mismatch_mentions_binding(watched):
     post(watched, task_id="minted-by-the-sender")
-    with pytest.raises(AssertionError, match=r"run\.bind\(task_id\), or PATCH"):
+    with pytest.raises(AssertionError, match=r"PATCH .* or run\.bind\(task_id\)"):
         watched.assert_closed(timeout=0)

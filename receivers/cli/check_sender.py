@@ -5,39 +5,124 @@ from typing import Any
 
 import click
 
-from receivers.cli import checking
+from receivers.cli import checking, options
 from receivers.conformance.adapter_process import Adapter
-from receivers.conformance.sender.planning import plan
-from receivers.protocol.settings import split_names
+from receivers.conformance.sender.gateway import Address
+from receivers.conformance.sender.planning import Setup, plan
+from receivers.conformance.sender.timing import DEFAULT_OUTAGE, QUIET_SECONDS, Timing
+from receivers.protocol.settings import DEFAULT_HOST, split_names
+from receivers.protocol.story import FEATURES
 from receivers.server import Server
+from receivers.support.text import either, quote
+
+_SECONDS = options.Number(0, 86_400, min_open=True)
+
+
+def _features(_context: click.Context, _option: click.Parameter, lists: tuple[str, ...]) -> Any:
+    names = split_names(*lists)
+    for name in names if names or not lists else [""]:
+        if name not in (*FEATURES, "all"):
+            raise click.BadParameter(f"{quote(name)} is not {either([*FEATURES, 'all'])}.")
+    return tuple(names)
 
 
 @click.command(cls=checking.CheckCommand, context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--plays",
+    metavar="FEATURE,...",
+    multiple=True,
+    callback=_features,
+    help=f"The lifecycle stories that your adapter can play: all, or {', '.join(FEATURES)}.",
+)
+@click.option("--exhaustive", is_flag=True, help="Also play about 600 generated stories.")
+@click.option(
+    "--settle",
+    metavar="S",
+    type=_SECONDS,
+    help="For a sender that sends after its adapter has exited. Wait up to S seconds for the "
+    "notice, and for each retry.",
+)
 @checking.shared_options
-@click.option("--reason-kind", metavar="NAME", multiple=True, help="Accept this one too.")
+@click.option(
+    "--quiet-period",
+    metavar="S",
+    type=options.Number(0, 86_400),
+    help="Watch this long for a notice that must not come. After a success, the default is "
+    f"{QUIET_SECONDS} or --settle, whichever is longer.",
+)
+@click.option(
+    "--outage",
+    metavar="S",
+    type=_SECONDS,
+    default=DEFAULT_OUTAGE,
+    show_default=True,
+    help="Refuse connections for this long. It must be longer than the sender's first backoff.",
+)
 @click.option(
     "--jobs",
     metavar="N",
     type=click.IntRange(1, 16),
     default=2,
     show_default=True,
-    help="Cases at once. Use 1 for an adapter that cannot run beside itself.",
+    help="How many adapters may run at once. Use 1 if yours cannot run beside itself.",
+)
+@click.option("--host", default=DEFAULT_HOST, show_default=True, help="The address to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65_535),
+    default=0,
+    help="The port to listen on. The default is any free one.",
+)
+@click.option("--public-url", metavar="URL", help="The URL at which the sender reaches that port.")
+@click.option(
+    "--reason-kind", metavar="NAME", multiple=True, help="Accept this terminal_reason_kind too."
 )
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def check_sender(
-    command: tuple[str, ...], reason_kind: tuple[str, ...], jobs: int, **given: Any
-) -> None:
-    """Test a sender, by starting its adapter COMMAND once for each scenario.
+def check_sender(command: tuple[str, ...], **given: Any) -> None:
+    """Test a sender, by starting its adapter COMMAND once for each story.
 
-    Exits 0 for a pass, 1 for a broken contract and 2 for a harness error.
+    It exits 0 for a pass, 1 for a broken contract and 2 for a harness error. For example:
+
+    \b
+      receivers check-sender --strict --plays all -- receivers reference-sender
     """
+    own = {name: given.pop(name) for name in _OWN_OPTIONS}
     shared = checking.Shared(**given)
-    plan_for = partial(
-        plan,
-        folder=shared.scenarios,
+    setup = Setup(
         adapter=Adapter(command, shared.timeout),
-        jobs=jobs,
-        start_server=partial(Server, config=shared.config, reason_kinds=split_names(*reason_kind)),
+        folder=shared.scenarios,
+        plays=FEATURES if "all" in own["plays"] else own["plays"],
+        exhaustive=own["exhaustive"],
+        reason_kinds=split_names(*own["reason_kind"]),
+        jobs=own["jobs"],
+        timing=Timing(own["settle"], own["quiet_period"], own["outage"]),
+        address=Address(own["host"], own["port"], own["public_url"]),
     )
-    kinds = [word for kind in reason_kind for word in ("--reason-kind", kind)]
-    checking.run("check-sender", shared, plan_for, [*kinds, "--", *command])
+    plan_for = partial(plan, setup=setup, start_server=partial(Server, config=shared.config))
+    checking.run("check-sender", shared, plan_for, [*_as_flags(own), "--", *command])
+
+
+# The default of each. A command that plays one case again repeats the ones that differ.
+_OWN_OPTIONS = {
+    "plays": (),
+    "exhaustive": False,
+    "settle": None,
+    "quiet_period": None,
+    "outage": DEFAULT_OUTAGE,
+    "jobs": 2,
+    "host": DEFAULT_HOST,
+    "port": 0,
+    "public_url": None,
+    "reason_kind": (),
+}
+
+
+def _as_flags(own: dict[str, Any]) -> list[str]:
+    words = []
+    for name, value in own.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value != _OWN_OPTIONS[name]:
+            for each in value if isinstance(value, tuple) else [value]:
+                text = f"{each:g}" if isinstance(each, float) else str(each)
+                words += [flag] if each is True else [flag, text]
+    return words

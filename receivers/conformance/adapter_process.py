@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import IO
 
 from receivers.conformance.results import HarnessError
-from receivers.support.processes import loopback_unproxied, process_group
+from receivers.support.processes import loopback_unproxied, process_group, signal_group
 from receivers.support.text import cut, printable_lines, quote
 from receivers.support.tokens import redact
 
@@ -47,9 +47,8 @@ class Tail:
 class Started:
     """One start of the command. Its output is complete only after `Adapter.start` has ended."""
 
-    def __init__(
-        self, process: subprocess.Popen[bytes], on_exit: Callable[[], None], keep: int
-    ) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], keep: int) -> None:
+        self._process = process
         self.code: int | None = None
         self.stdout, self.stderr = Tail(process.stdout, keep), Tail(process.stderr)
         self.exited = threading.Event()
@@ -58,9 +57,12 @@ class Started:
             # Popen.wait(timeout) polls ever more slowly, and would add up to 50 ms to each case.
             self.code = process.wait()
             self.exited.set()
-            on_exit()
 
         threading.Thread(target=reap, daemon=True).start()
+
+    def has_survivors(self) -> bool:
+        """Whether something that the command started is still running."""
+        return signal_group(self._process, 0)
 
 
 class Adapter:
@@ -82,7 +84,6 @@ class Adapter:
         document: bytes,
         *,
         stderr: int = subprocess.STDOUT,
-        on_exit: Callable[[], None] = lambda: None,
         keep: int = TAIL_BYTES,
     ) -> Iterator[Started]:
         """Whatever the command starts may live until the block ends, and is then ended."""
@@ -103,7 +104,7 @@ class Adapter:
                         f"Cannot start the {self._noun} {quote(self._command[0])}: "
                         f"{error.strerror}."
                     ) from None
-            started = Started(process, on_exit, keep)
+            started = Started(process, keep)
             yield started
         started.stdout.finish()
         started.stderr.finish()

@@ -170,10 +170,15 @@ def _check_task_id(sent: object, run: RunRecord, attempt: Attempt) -> Rejection 
         mistake = ": it differs in letter case"
     elif isinstance(sent, str) and not mistake:
         mistake = _unseen_difference(sent, run.task_id)
+    # With no known mistake, the usual cause is a sender that makes up its own ids.
+    rebind = (
+        f" If the sender makes up its own id, tell the run first: PATCH /_control/runs/{run.id} "
+        "(an adapter's control_url), or run.bind(task_id) in pytest."
+    )
     return Rejection(
         "task_id_mismatch",
         f"task_id is {_shown(sent, run, attempt)}{mistake}. "
-        f"Send exactly the run's task id, {quote(run.task_id, 256)}.",
+        f"Send exactly the run's task id, {quote(run.task_id, 256)}.{'' if mistake else rebind}",
     )
 
 

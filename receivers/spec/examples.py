@@ -7,8 +7,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug import Request, Response
 
 from receivers.client import Client
-from receivers.conformance.sender import check as sender_check
 from receivers.conformance.sender import scenario as sender_scenarios
+from receivers.conformance.sender import telling
 from receivers.hosting.listener import Listener
 from receivers.protocol.contract import MAX_BODY
 from receivers.protocol.profile import Profile
@@ -79,7 +79,7 @@ def _of_sender(
     first = next(iter(profiles.values()))
     examples = {}
     for rule, name in _SHOWN_BY.items():
-        script = sender_check.prepare(client, name, scenarios[name], first)
+        script = telling.prepare(client, name, scenarios[name], first)
         adapter.play(script, adapter.directly, log=lambda line: None)
         examples[rule] = Example(scenarios[name].title, recorder.take())
     return examples

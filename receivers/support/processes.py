@@ -19,19 +19,19 @@ def process_group(command: Sequence[str], **options: Any) -> Iterator[subprocess
         yield process
     finally:
         try:
-            _signal_group(process, signal.SIGTERM)
+            signal_group(process, signal.SIGTERM)
             deadline = time.monotonic() + GRACE_SECONDS
             # Signal 0 only asks. A wrapper shell may die at once, while its child still cleans up.
             while time.monotonic() < deadline and (
-                process.poll() is None or _signal_group(process, 0)
+                process.poll() is None or signal_group(process, 0)
             ):
                 time.sleep(0.01)
         finally:
-            _signal_group(process, signal.SIGKILL)
+            signal_group(process, signal.SIGKILL)
             process.wait()
 
 
-def _signal_group(process: subprocess.Popen[bytes], number: int) -> bool:
+def signal_group(process: subprocess.Popen[bytes], number: int) -> bool:
     """False if the group is gone."""
     with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
         os.killpg(process.pid, number)

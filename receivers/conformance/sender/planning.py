@@ -1,55 +1,126 @@
 """The cases of check-sender, and the receivers that they are played against."""
 
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+import secrets
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Protocol
 
 from receivers.client import Client
 from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.plan import Case, Plan
-from receivers.conformance.results import Result
-from receivers.conformance.sender import check
+from receivers.conformance.results import NotChecked, Result
+from receivers.conformance.sender import check, exhaustive, judging, outage
+from receivers.conformance.sender.gateway import Address, Gateway
 from receivers.conformance.sender.scenario import SHIPPED, SenderScenario, load
-from receivers.protocol.contract import SENDER_RULES
+from receivers.conformance.sender.scheduling import Scheduler, Turn
+from receivers.conformance.sender.stage import Stage
+from receivers.conformance.sender.timing import Timing
+from receivers.protocol.contract import REASON_KIND
 from receivers.protocol.profile import Profile
+from receivers.protocol.story import FEATURES
 
 
 class Receivers(Protocol):
     url: str
 
 
+@dataclass(frozen=True)
+class Setup:
+    adapter: Adapter
+    folder: Path | None = None
+    plays: Collection[str] = ()
+    exhaustive: bool = False
+    reason_kinds: Collection[str] = ()
+    jobs: int = 2
+    timing: Timing = field(default_factory=Timing)
+    address: Address = field(default_factory=Address)
+
+
 @contextmanager
 def plan(
     profiles: Mapping[str, Profile],
-    *,
-    folder: Path | None,
-    adapter: Adapter,
-    jobs: int,
+    setup: Setup,
     start_server: Callable[..., AbstractContextManager[Receivers]],
 ) -> Iterator[Plan]:
-    # A server for each job, or a request to a wrong URL could not be traced to its case.
-    idle: SimpleQueue[Client] = SimpleQueue()
+    written = load(setup.folder or SHIPPED, profiles)
+    # Only the gateway may be reachable from outside, and it does not give this token away.
+    token = secrets.token_urlsafe()
+    with (
+        start_server(admin_token=token, reason_kinds=list(setup.reason_kinds)) as server,
+        staged(setup, server.url, token) as stage,
+    ):
+        cases = []
+        for name, scenario, text in _in_printed_order(written, setup):
+            left_out = _left_out(scenario, setup, is_generated=bool(text))
+            as_file = partial(str, text) if text else None
+            for profile in filter(scenario.applies_to, profiles.values()):
+                play_it = partial(play, stage, setup, name, profile, scenario)
+                cases.append(Case(profile.name, name, scenario.title, play_it, left_out, as_file))
+                stage.scheduler.turns[cases[-1].id] = _turn(scenario, setup)
+        yield Plan(cases, judging.RULE_IDS, stage.scheduler.schedule)
 
-    def play(name: str, scenario: SenderScenario, profile: Profile) -> Result:
-        client = idle.get()
+
+@contextmanager
+def staged(setup: Setup, receivers_url: str, admin_token: str) -> Iterator[Stage]:
+    # The receivers share a process with every case, so a busy machine makes them slow too.
+    client = Client(receivers_url, admin_token=admin_token, timeout=max(setup.adapter.timeout, 60))
+    with closing(Gateway(setup.address, receivers_url, admin_token)) as gateway:
+        stage = Stage(client, gateway, setup.adapter, Scheduler(setup.jobs))
         try:
-            return check.play(client, adapter, name, scenario, profile)
+            yield stage
         finally:
-            idle.put(client)
+            stage.stop()
 
-    cases = [
-        Case(profile.name, name, scenario.title, partial(play, name, scenario, profile))
-        for name, scenario in load(folder or SHIPPED, profiles).items()
-        for profile in filter(scenario.applies_to, profiles.values())
-    ]
-    with ExitStack() as stack:
-        for _ in range(jobs):
-            idle.put(Client(stack.enter_context(start_server()).url))
-        pool = ThreadPoolExecutor(jobs)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        stack.callback(adapter.stop)
-        yield Plan(cases, [*SENDER_RULES, "story"], pool.map)
+
+def _in_printed_order(
+    written: Mapping[str, SenderScenario], setup: Setup
+) -> list[tuple[str, SenderScenario, str]]:
+    """Each scenario with its name, and its text if it is generated. The last to end come last."""
+    scenarios = [(name, scenario, "") for name, scenario in written.items()]
+    scenarios.sort(key=lambda each: _turn(each[1], setup) == "early")
+    scenarios += [each for each in exhaustive.scenarios() if each[0] not in written]
+    return sorted(scenarios, key=lambda each: _turn(each[1], setup) == "alone")
+
+
+def play(
+    stage: Stage, setup: Setup, name: str, profile: Profile, scenario: SenderScenario
+) -> Result:
+    play_story = partial(stage.play, name, profile)
+    result_of = partial(
+        check.result_of,
+        timing=setup.timing,
+        timeout=setup.adapter.timeout,
+        reason_kinds=[REASON_KIND, *setup.reason_kinds, *profile.reason_kinds],
+    )
+    if scenario.network == "refused":
+        return outage.OutageCase(play_story, result_of, scenario, setup.timing).play()
+    return result_of(play_story(scenario, setup.timing))
+
+
+def _left_out(scenario: SenderScenario, setup: Setup, *, is_generated: bool) -> NotChecked | None:
+    if is_generated and not setup.exhaustive:
+        what = "Every combination of callbacks, transition and job's end"
+        return NotChecked(what, "Pass --exhaustive.")
+    if not set(scenario.features) <= set(setup.plays):
+        what = "Stories with " + " and ".join(FEATURES[each] for each in scenario.features)
+        return NotChecked(what, f"Pass --plays {','.join(scenario.features)}.")
+    if scenario.network == "refused" and setup.address.is_proxied:
+        how = (
+            "A proxy would answer in our place. Give a --public-url that leads straight to --port."
+        )
+        return NotChecked(outage.WHAT, how)
+    return None
+
+
+def _turn(scenario: SenderScenario, setup: Setup) -> Turn:
+    # A crash disturbs every task of a shared service, and so does closing the only port.
+    if scenario.crash or (scenario.network == "refused" and setup.address.is_fixed):
+        return "alone"
+    if setup.timing.settle:
+        waits_long = scenario.expect.notice != "accepted" or bool(scenario.all_faults)
+    else:
+        waits_long = scenario.expect.notice == "none"
+    return "early" if waits_long else "ordinary"

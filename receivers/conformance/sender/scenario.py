@@ -9,28 +9,43 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from receivers.conformance.files import read_scenarios
-from receivers.protocol import samples
-from receivers.protocol.api import Faults
+from receivers.protocol.api import Fault, Faults
 from receivers.protocol.contract import PLATFORM_TERMINAL, Status
 from receivers.protocol.profile import Profile
-from receivers.protocol.story import EventName, StoryEvent
+from receivers.protocol.story import (
+    CrashPoint,
+    EventName,
+    check_event,
+    check_order,
+    ends_task,
+    features,
+)
 from receivers.support.text import either, quote
 
 SHIPPED = files("receivers.conformance.sender") / "scenarios"
 
 DueBy = Literal["send-on-task-state", "never-suppress"]
+Network = Literal["no-reply", "refused", "retry-after-date"]
+
+# Each kind of network trouble starts as one of the receiver's faults. The gateway does the rest.
+NETWORK_FAULTS: dict[Network, Fault] = {
+    "no-reply": Fault(PLATFORM_TERMINAL, drop="before"),
+    "refused": Fault(PLATFORM_TERMINAL, status=503),
+    "retry-after-date": Fault(PLATFORM_TERMINAL, status=429, retry_after=1),
+}
 
 
 class ScenarioEvent(Struct, forbid_unknown_fields=True):
     event: EventName
     role: Literal["update", "result", "failed"] | None = None
-    callback: str | dict[str, str] | None = None  # a table gives a name for each profile
+    callback: str | dict[str, str] | None = None  # A table gives a name for each profile.
     body: dict[str, Any] | None = None
     actor: str | None = None
     summary: str | None = None
-    summary_json: str | None = None  # TOML cannot spell half an emoji
+    summary_json: str | None = None  # TOML cannot hold an unpaired surrogate.
     repeat_summary: Annotated[int, Meta(ge=1, le=100_000)] = 1
     exit_code: int | None = None
+    when: CrashPoint | None = None
 
     def __post_init__(self) -> None:
         if (self.role is not None) + (self.callback is not None) != (
@@ -39,8 +54,7 @@ class ScenarioEvent(Struct, forbid_unknown_fields=True):
             raise ValueError(
                 "`agent.callback` needs either a `role` or a `callback`; no other event takes one"
             )
-        if self.event.startswith("transition.") and not self.actor:
-            raise ValueError("A transition needs an `actor`")
+        check_event(self.event, self.role or self.callback, self.actor, self.when)
         if self.summary_json is not None:
             if not self.summary_json.startswith('"'):
                 raise ValueError("`summary_json` must be a JSON string, quotes included")
@@ -58,46 +72,57 @@ class ScenarioEvent(Struct, forbid_unknown_fields=True):
             return self.callback.get(profile.name) or self.callback.get(profile.like or "", "")
         return self.callback
 
-    def told_to(self, profile: Profile, task_id: str, run_id: str) -> StoryEvent:
-        callback = self.callback_on(profile)
-        body = samples.body(profile, callback, task_id, run_id, self.body) if callback else None
-        return StoryEvent(self.event, callback, body, self.actor, self.summary, self.exit_code)
-
 
 class Expect(Struct, forbid_unknown_fields=True):
-    """`refused` and `abandoned` are notices that the faults never let through."""
+    """With `refused` and `abandoned`, a notice is due but the faults never let it through."""
 
     notice: Literal["accepted", "none", "refused", "abandoned"]
     status: Status
     due_by: Annotated[list[DueBy], Meta(min_length=1)] | None = None
     state: Literal["failed", "cancelled"] | None = None
+    # A diagnostic that is left out may be any text that is not empty.
     terminal_actor: str | None = None
     terminal_event_type: str | None = None
     runner_status: Literal["success", "failed", "cancelled"] | None = None
-
-    def __post_init__(self) -> None:
-        fields = ("state", "terminal_actor", "terminal_event_type", "runner_status")
-        missing = [name for name in fields if getattr(self, name) is None]
-        if self.notice == "accepted" and missing:
-            raise ValueError(f"An accepted notice also needs {', '.join(missing)}")
 
 
 class SenderScenario(Struct, forbid_unknown_fields=True):
     title: str
     story: Annotated[list[ScenarioEvent], Meta(min_length=1)]
     expect: Expect
-    profiles: Annotated[list[str], Meta(min_length=1)] | None = None  # all, if left out
+    profiles: Annotated[list[str], Meta(min_length=1)] | None = None  # None means all of them.
     faults: Faults = []
+    network: Network | None = None
 
     def __post_init__(self) -> None:
-        ends = [step.event.startswith("job.") for step in self.story]
-        if not ends[-1] or any(ends[:-1]):
-            raise ValueError("`story` must have exactly one job.* event, as its last")
+        check_order([step.event for step in self.story])
+        fields = ["state", "terminal_actor"]
+        if "worker-lost" not in self.features:
+            fields += ["terminal_event_type"] + ["runner_status"] * ("queued" not in self.features)
+        missing = [name for name in fields if getattr(self.expect, name) is None]
+        if self.expect.notice == "accepted" and missing:
+            raise ValueError(f"An accepted notice also needs {', '.join(missing)} - at `expect`")
+        if self.network and (self.faults or self.expect.notice != "accepted"):
+            raise ValueError('`network` needs `expect.notice = "accepted"` and no `faults`')
+        if self.crash == "between-attempts" and not self.all_faults:
+            raise ValueError("A crash between attempts needs a fault that fails the first attempt")
+
+    @property
+    def features(self) -> list[str]:
+        return features([step.event for step in self.story])
+
+    @property
+    def crash(self) -> CrashPoint | None:
+        return self.story[-1].when
+
+    @property
+    def all_faults(self) -> list[Fault]:
+        return [NETWORK_FAULTS[self.network]] if self.network else self.faults
 
     @property
     def summary(self) -> str | None:
-        """That of the event which ends the task."""
-        return next(step.summary for step in self.story if step.event != "agent.callback")
+        """The summary of the event that ends the task."""
+        return next(step.summary for step in self.story if ends_task(step.event))
 
     def applies_to(self, profile: Profile) -> bool:
         if self.profiles:
@@ -124,6 +149,6 @@ def load(folder: Traversable, profiles: Mapping[str, Profile]) -> dict[str, Send
 def _check_name(name: str | None, allowed: Collection[str], profile: str, place: str) -> None:
     if name is not None and name not in allowed:
         raise ValueError(
-            f"{profile} takes {either(allowed)} here, not {quote(name)}; mend the name or narrow "
-            f"`profiles` - at `{place}.callback`"
+            f"{profile} takes {either(allowed)} here, not {quote(name)}. Correct the name or "
+            f"narrow `profiles` - at `{place}.callback`"
         )

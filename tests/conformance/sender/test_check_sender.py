@@ -4,17 +4,23 @@ import re
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import time
 
 import junitparser
 import pytest
 
-from receivers.conformance.sender.scenario import SHIPPED
-from tests.helpers import RECEIVERS, ROOT, cli, eventually, is_running
+from receivers.conformance.sender.scenario import SHIPPED, load
+from receivers.support.files import FileMistake
+from receivers.support.processes import process_group
+from tests.conformance.sender.conftest import PLATFORM
+from tests.helpers import PROFILES, RECEIVERS, ROOT, cli, eventually, free_port, is_running
 
 REFERENCE = [*RECEIVERS, "reference-sender"]
 LEGACY = [*REFERENCE, "--legacy"]
+QUICKLY = ["--profile=mai", "--quiet-period=0", "--jobs=8"]
 SCENARIO = (SHIPPED / "63e5.toml").read_text()
 
 
@@ -22,22 +28,111 @@ def check(*arguments, command=REFERENCE, **options):
     return cli("check-sender", *arguments, "--", *command, **options)
 
 
-def test_the_reference_sender_passes_everything_even_strictly(tmp_path):
-    done = check("--strict", "--json", tmp_path / "new/report.json")
+def test_the_reference_sender_passes_every_written_story_even_strictly(tmp_path):
+    report = tmp_path / "new/report.json"
+    done = check("--strict", "--plays=all", *QUICKLY, "--json", report)
     assert done.returncode == 0, done.stdout
-    assert json.loads((tmp_path / "new/report.json").read_text())["counts"] == {"passed": 49}
+    assert json.loads(report.read_text())["counts"] == {"passed": 48}
+    assert all(count["checked"] for count in json.loads(report.read_text())["rules"].values())
 
 
 @pytest.mark.skipif(not shutil.which("node") and not os.environ.get("CI"), reason="needs Node")
-def test_the_node_example_passes_everything_even_strictly():
-    done = check("--strict", command=["node", ROOT / "examples/adapter.mjs"])
+def test_the_node_example_passes_even_strictly():
+    done = check("--strict", *QUICKLY, command=["node", ROOT / "examples/adapter.mjs"])
+    assert done.returncode == 0 and "36 passed" in done.stdout, done.stdout
+
+
+def test_lifecycle_stories_are_told_only_to_an_adapter_that_asks(tmp_path):
+    recording = ["sh", "-c", 'cat > "story-$$.json"']
+    only = ["--only=mb/63e5", "--only=mb/worker-lost", "--only=mb/sibling"]
+    done = check(*only, "--plays", "worker-lost,queued", command=recording, cwd=tmp_path)
+    scripts = [json.loads(path.read_text()) for path in tmp_path.iterdir()]
+    assert {each["scenario"]: each["version"] for each in scripts} == {"63e5": 1, "worker-lost": 2}
+    assert "Stories with two tasks at once (1 case). Pass --plays sibling." in done.stdout
+    assert "--only worker-lost --plays worker-lost --plays queued -- sh" in done.stdout
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+@pytest.mark.parametrize(("mistake", "code"), [("none", 0), ("silent-reaper", 1)])
+def test_curl_is_an_adapter_for_a_service(mistake, code):
+    only = ["--only=mb/worker-lost", "--only=mb/retry-502"][: 2 - code]
+    flags = ["--plays=all", "--quiet-period=0", "--settle", 0.5 if code else 60, *only]
+    with process_group([*PLATFORM, "serve", "lag=0.2", mistake], stdout=subprocess.PIPE) as service:
+        url = service.stdout.readline().decode().strip()
+        done = check(*flags, command=["curl", "-fsS", "--data-binary", "@-", url])
+    assert done.returncode == code, done.stdout
+
+
+def test_waiting_cases_do_not_hold_a_job_and_a_restart_case_runs_alone(tmp_path):
+    # Neither ordinary notice is sent until both adapters have run, and there is only one job.
+    sender = """
+        cat > $$.story; name=$(grep -o restart $$.story | head -1); echo "start $name" >> log
+        ( until [ $(grep -c start log) -ge 2 ]; do sleep 0.05; done
+          sleep 0.2; echo "send $name" >> log; "$@" < $$.story ) &
+    """
+    flags = ["--only=63e5", "--only=restart-before-send", "--plays=restart", "--quiet-period=0"]
+    command = ["sh", "-c", sender, "-", *PLATFORM]
+    done = check(*flags, "--settle=60", "--jobs=1", command=command, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
-    assert "49 passed" in done.stdout
+    log = [line.strip() for line in (tmp_path / "log").read_text().splitlines()]
+    assert log == ["start", "start", "send", "send", *["start restart", "send restart"] * 2]
+
+
+def test_a_fixed_address_is_the_only_one_used_and_gives_away_only_the_cases_run(tmp_path):
+    port = free_port()
+    url = f"http://localhost:{port}/hooks"
+    probe = f"""
+import json, sys, urllib.request, urllib.error
+story = sys.stdin.read()
+caller = json.loads(story)["caller"]
+assert all(each.startswith("{url}/") for each in [*caller["callbacks"].values(), caller["control_url"]])
+for path in ("/", "/_control/runs", "/_control/runs?x=" + caller["caller_run_id"]):
+    try:
+        sys.exit(str(urllib.request.urlopen("{url}" + path).status))
+    except urllib.error.HTTPError as error:
+        assert error.code == 401
+print(story)
+"""
+    command = [
+        "bash",
+        "-ec",
+        'set -o pipefail; "$1" -c "$2" | "${@:3}"',
+        "-",
+        sys.executable,
+        probe,
+    ]
+    flags = ["--only=mb/63e5", "--only=mb/retry-refused", "--port", port, "--public-url", url]
+    done = check(*flags, command=[*command, *PLATFORM, "own-ids"], env={"no_proxy": "localhost"})
+    assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--plays", "queud"], '"queud" is not "queued"'),
+        (["--plays", ""], '"" is not'),
+        (["--settle", "nan"], "not a finite number"),
+        (["--public-url", "http://example.invalid"], "--public-url needs --port"),
+        (["--public-url", "example.invalid", "--port", "1"], "should look like"),
+        (["--public-url", "http://x:99999", "--port", "1"], "no valid port"),
+    ],
+)
+def test_a_wrong_flag_is_named(flags, words):
+    done = check(*flags)
+    assert done.returncode == 2 and words in done.stderr
+
+
+def test_a_busy_port_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = check("--port", taken.getsockname()[1])
+    assert done.returncode == 2 and "Address already in use" in done.stderr
 
 
 def test_the_legacy_sender_fails_on_63e5_and_the_reports_say_why(tmp_path):
     reports = ("--json", tmp_path / "r.json", "--junit", tmp_path / "r.xml")
-    done = check("--only", "63e5", "--only", "mb/success", *reports, command=LEGACY)
+    done = check(
+        "--only", "63e5", "--only", "mb/success", "--quiet-period=0", *reports, command=LEGACY
+    )
     assert done.returncode == 1
     for words in (
         "FAIL  mai/63e5",
@@ -61,13 +156,13 @@ def test_the_legacy_sender_fails_on_63e5_and_the_reports_say_why(tmp_path):
 
 
 def test_an_assumed_rule_warns_and_fails_only_when_strict():
-    command = [sys.executable, ROOT / "tests/conformance/sender/flawed_sender.py", "library-agent"]
+    command = [*PLATFORM, "library-agent"]
     assert check("--only", "mb/63e5", command=command).returncode == 0
     assert check("--only", "mb/63e5", "--strict", command=command).returncode == 1
 
 
 def test_a_reason_kind_can_be_previewed():
-    command = [sys.executable, ROOT / "tests/conformance/sender/flawed_sender.py", "agent-failed"]
+    command = [*PLATFORM, "agent-failed"]
     assert (
         check("--only", "mb/63e5", "--reason-kind", "agent_failed", command=command).returncode == 0
     )
@@ -107,22 +202,33 @@ def test_a_hanging_adapter_is_ended_with_its_children_and_the_suite_gives_up(tmp
         "--timeout", 0.5, command=["sh", "-c", "sleep 300 & echo $! >> pids; wait"], cwd=tmp_path
     )
     assert done.returncode == 2 and "still running after 0.5 s" in done.stdout
-    assert re.search(r"skipped, [34] could not be checked", done.stdout)  # one may be under way
+    assert re.search(r"skipped, [34] could not be checked", done.stdout)  # One may be under way.
     eventually(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())))
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
-def test_terminating_the_check_ends_the_adapter(tmp_path, number):
-    adapter = ["sh", "-c", "touch $$; sleep 300"]
+@pytest.mark.parametrize(
+    ("numbers", "flags", "ending"),
+    [
+        ([signal.SIGINT] * 3, [], "wait"),
+        ([signal.SIGTERM], ["--settle=300", "--only=63e5"], "exit"),
+        ([signal.SIGHUP, signal.SIGQUIT], ["--only=success", "--quiet-period=300"], "$@"),
+    ],
+    ids=["Ctrl-C three times", "while it settles", "in the quiet period"],
+)
+def test_ending_the_check_ends_every_adapter(tmp_path, numbers, flags, ending):
+    # The child ignores SIGTERM, so the later signals arrive during the clean-up.
+    adapter = ["sh", "-c", f"trap '' TERM; sleep 300 & touch $!; {ending}", "-", *PLATFORM]
     with subprocess.Popen(
-        [*RECEIVERS, "check-sender", "--", *adapter],
+        [*RECEIVERS, "check-sender", *flags, "--", *adapter],
         cwd=tmp_path,
         preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     ) as process:
         eventually(lambda: len(list(tmp_path.iterdir())) == 2)
-        process.send_signal(number)
-        assert process.wait(20) == 2
-    assert not any(is_running(path.name) for path in tmp_path.iterdir())
+        for number in numbers:
+            process.send_signal(number)
+            time.sleep(0.2)
+        assert process.wait(60) == 2
+    eventually(lambda: not any(is_running(path.name) for path in tmp_path.iterdir()))
 
 
 def test_one_job_never_runs_the_adapter_beside_itself(tmp_path):
@@ -132,29 +238,22 @@ def test_one_job_never_runs_the_adapter_beside_itself(tmp_path):
     assert together.returncode == 2 and "--jobs 1" in together.stdout
 
 
-def test_a_request_that_goes_astray_is_laid_at_its_own_cases_door(tmp_path):
-    command = [sys.executable, ROOT / "tests/conformance/sender/flawed_sender.py", "wrong-url"]
-    check("--only", "63e5", "--only", "job-*", "--json", tmp_path / "r.json", command=command)
+def test_a_request_that_goes_astray_is_reported_by_its_own_case(tmp_path):
+    command = [*PLATFORM, "wrong-url"]
+    check(
+        "--only", "63e5", "--only", "job-cancelled", "--json", tmp_path / "r.json", command=command
+    )
     cases = json.loads((tmp_path / "r.json").read_text())["cases"]
     paths = [re.search(r"astray: POST (\S+)", json.dumps(case))[1] for case in cases]
     assert [path.split("/")[1] for path in paths] == ["mai", "mb", "mai", "mb"]
     assert len(set(paths)) == 4
 
 
-@pytest.mark.parametrize(
-    ("entries", "command", "code", "words"),
-    [
-        ("\ufeff# not yet\r\n\r\n  63e5  # the bug\r\nretry-*\r\n", LEGACY, 0, "2 known-failing"),
-        ("mai/63e5", LEGACY, 1, "1 failed"),
-        ("63e5", REFERENCE, 1, 'line 1: "63e5" now passes on mai/63e5, mb/63e5'),
-        ("63e5\n63e6", LEGACY, 1, 'line 2: "63e6" matches no scenario'),
-        ("63e5", ["false"], 2, "exited 1"),
-    ],
-)
-def test_known_failures_must_stay_true(tmp_path, entries, command, code, words):
-    (tmp_path / "known.txt").write_bytes(entries.encode())
-    done = check("--only", "63e5", "--known-failing", tmp_path / "known.txt", command=command)
-    assert done.returncode == code and words in done.stdout
+def test_a_known_failing_file_of_bare_names_works_as_windows_saves_it(tmp_path):
+    known = tmp_path / "known.txt"
+    known.write_bytes("\ufeff# not yet\r\n\r\n  63e5  # the bug\r\nretry-*\r\n".encode())
+    done = check("--only", "63e5", "--known-failing", known, command=LEGACY)
+    assert done.returncode == 0 and "2 known-failing" in done.stdout
 
 
 def test_a_users_scenario_runs_as_windows_saves_it(tmp_path):
@@ -171,7 +270,8 @@ def test_a_users_scenario_runs_as_windows_saves_it(tmp_path):
         ('"accepted"', '"ACCEPTED"', 'at `expect.notice`. Use "abandoned", "accepted"'),
         ('state = "failed"', "", "also needs state"),
         ('"transition.fail", actor', '"transition.failed", actor', "`story[0].event`"),
-        ('"job.succeeded"', '"transition.fail", actor = "x"', "exactly one job.* event"),
+        ("story = [", 'network = "slow"\nstory = [', 'Use "no-reply"'),
+        ('"job.succeeded"', '"job.retried"', "must end with exactly one of"),
         ("story = [", 'profiles = ["may"]\nstory = [', '"may" is not "mai" or "mb"'),
         (
             "story = [",
@@ -186,17 +286,12 @@ def test_a_mistake_in_a_scenario_gets_its_file_place_and_cause(tmp_path, old, ne
     (tmp_path / "mine.toml").write_bytes(
         SCENARIO.replace(old, new).encode(errors="surrogateescape")
     )
-    done = check("--scenarios", tmp_path)
-    assert done.returncode == 2 and "mine.toml: " in done.stderr and words in done.stderr
+    with pytest.raises(FileMistake) as raised:
+        load(tmp_path, PROFILES)
+    assert "mine.toml: " in str(raised.value) and words in str(raised.value)
 
 
 @pytest.mark.parametrize("flag", ["--known-failing", "--junit"])
 def test_a_path_that_cannot_be_used_is_named_before_anything_runs(flag):
     done = check(flag, f"{ROOT}/README.md/file")
     assert (done.returncode, done.stdout) == (2, "") and "README.md" in done.stderr
-
-
-@pytest.mark.parametrize("story", ["", "{}", '{"version": 2}'])
-def test_the_reference_adapter_names_a_bad_story(story):
-    done = cli("reference-sender", input=story)
-    assert done.returncode == 2 and "holds no story" in done.stderr

@@ -1,0 +1,112 @@
+"""A listening HTTP port that can leave a request unanswered, or refuse connections for a while."""
+
+import os
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from typing import Any, cast
+
+from werkzeug.serving import DechunkedInput
+
+from receivers.conformance.results import HarnessError
+from receivers.protocol.contract import MAX_BODY
+from receivers.support.text import printable
+
+_LINGER_SECONDS = 2
+
+
+class Exchange(BaseHTTPRequestHandler):
+    """One request. Its connection is never reused, so a closed port refuses every later one."""
+
+    protocol_version = "HTTP/1.1"
+    timeout = 60
+    body: bytes
+    arrived: float  # By time.monotonic().
+
+    def do_POST(self) -> None:
+        self.arrived, self.close_connection = time.monotonic(), True
+        try:
+            self.body = self._read_body()
+        except (ValueError, OSError):
+            self.send_error(400, "The body cannot be read")
+        else:
+            cast(Port, self.server).on_request(self)
+
+    do_GET = do_HEAD = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_POST
+
+    def _read_body(self) -> bytes:
+        """One byte over the limit is enough for the receiver to refuse the body."""
+        if "chunked" in self.headers.get("Transfer-Encoding", "").lower():
+            chunks, body = DechunkedInput(cast(Any, self.rfile)), bytearray()
+            while len(body) <= MAX_BODY and (chunk := chunks.read(64 * 1024)):
+                body += chunk
+            return bytes(body)
+        length = int(self.headers.get("Content-Length", 0))
+        if length < 0:
+            raise ValueError(length)
+        return self.rfile.read(min(length, MAX_BODY + 1))
+
+    def has_hung_up(self, within: float = 0) -> bool:
+        poller = select.poll()
+        poller.register(self.connection, select.POLLIN)
+        try:
+            return bool(poller.poll(within * 1000)) and not self.connection.recv(64 * 1024)
+        except OSError:
+            return True
+
+    def answer(self, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> None:
+        self.send_response_only(status)
+        for name, value in [*headers, ("Connection", "close")]:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+class Port:
+    """Calls `on_request` in a thread for each request. If that gives no answer, none is sent."""
+
+    def __init__(self, host: str, number: int, on_request: Callable[[Exchange], None]) -> None:
+        self.host, self.number, self.on_request = host, number, on_request
+        self.open()
+
+    def open(self) -> None:
+        """Start to listen. After `close`, this takes the same port again."""
+        try:
+            found = socket.getaddrinfo(self.host, self.number, type=socket.SOCK_STREAM)
+            family, _, _, _, address = min(found)  # Prefer IPv4 for a name that has both.
+            self._socket = socket.create_server(address[:2], family=family, backlog=1024)
+        except (OSError, UnicodeError) as error:
+            code = getattr(error, "errno", None) or 0
+            raise HarnessError(
+                f"Cannot listen on {printable(self.host)} port {self.number}: "
+                f"{os.strerror(code) if code > 0 else error}. Choose another --host or --port."
+            ) from None
+        self.number = self._socket.getsockname()[1]
+        threading.Thread(target=self._accept, args=(self._socket,), daemon=True).start()
+
+    def close(self) -> None:
+        with suppress(OSError):  # On Linux, close() alone leaves a blocked accept() listening.
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+    def _accept(self, listener: socket.socket) -> None:
+        while listener.fileno() >= 0:
+            with suppress(OSError):
+                threading.Thread(target=self._serve, args=listener.accept(), daemon=True).start()
+
+    def _serve(self, connection: socket.socket, peer: Any) -> None:
+        with connection, suppress(OSError):  # The sender may leave at any moment.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            Exchange(connection, peer, cast(Any, self))
+            # Closing with unread bytes would reset the connection, and could lose the reply.
+            connection.shutdown(socket.SHUT_WR)
+            connection.settimeout(_LINGER_SECONDS)
+            while connection.recv(64 * 1024):
+                pass
