@@ -12,11 +12,12 @@ from receivers.protocol.contract import MAX_BODY, SetupError
 from receivers.protocol.settings import DEFAULT_HOST, MAX_CONTROL_BODY, Settings, is_loopback
 from receivers.service.waiting import MAX_HELD
 from receivers.support.text import printable
+from receivers.web.replies import MAX_LARGE_WAITING
 
 __all__ = ["Server", "SetupError"]
 
-# Waits and delays each hold a thread, and must never leave callbacks without one.
-THREADS = MAX_HELD + 64
+# Waits, delays and large replies each hold a thread, and must leave some for callbacks.
+THREADS = MAX_HELD + MAX_LARGE_WAITING + 64
 
 
 class Server:
@@ -53,7 +54,7 @@ class Server:
                 database = f"sqlite:///{folder}/receivers.db"
             settings = Settings(database, reason_kinds, max_body, public_url, admin_token)
             listener = Listener(host, port)
-            stack.callback(listener.stop)  # for a failure on the next line
+            stack.callback(listener.stop)  # This frees the port if the next line fails.
             service = create_service(settings, in_use)
             stack.callback(service.store.close)
             stack.callback(listener.stop)

@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 from receivers.client import Client, ClientError
 from receivers.server import Server
 from receivers.support.processes import process_group
-from tests.helpers import eventually, free_port, is_up, post, problem, request
+from tests.helpers import connect, eventually, free_port, is_up, post, problem, request
 
 COMMANDS = {
     "granian": "--interface wsgi --host 127.0.0.1 --port {port} --workers 2 --blocking-threads 8",
@@ -48,6 +49,15 @@ def test_the_entry_point_serves_and_refuses_to_drop(database, name, tmp_path):
         assert (
             request("GET", f"{url}/spec", headers={"Authorization": "Bearer admin"}).status == 200
         )
+
+        if name == "gunicorn":  # It lets us see that a waiting client has left.
+            path = f"/_control/runs/{client.create_run('mb').id}/wait?timeout=300"
+            with connect(url) as wait:
+                wait.sendall(
+                    f"GET {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer admin\r\n\r\n".encode()
+                )
+                wait.shutdown(socket.SHUT_WR)
+                assert wait.recv(1) == b""
 
         with pytest.raises(ClientError, match=r"422 drop_unsupported.*cannot drop"):
             client.update_run(run.id, faults=[{"drop": "after"}])

@@ -8,6 +8,8 @@ from receivers.protocol.api import Event, Fault
 from receivers.protocol.contract import INITIAL_STATUS, Diagnosis, Status
 from receivers.protocol.errors import ErrorReply, Rejection
 
+BRIEF_CHARACTERS = 1000  # A longer diagnostic is cut in a run that is read in brief.
+
 
 def now() -> datetime:
     return datetime.now(UTC)
@@ -33,6 +35,12 @@ class RunRecord:
     created_at: datetime = field(default_factory=now)
     closed_at: datetime | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_cut_diagnostics(self) -> bool:
+        """For a run that was read in brief. A cut value ends with a note, so is over the limit."""
+        values = self.diagnostics.values()
+        return any(isinstance(each, str) and len(each) > BRIEF_CHARACTERS for each in values)
 
     @property
     def diagnosis(self) -> Diagnosis:

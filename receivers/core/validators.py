@@ -84,6 +84,8 @@ def read_payload(
         )
     try:
         document = jsontext.parse(body)
+    except jsontext.TooManyValues as error:
+        return Rejection("body_too_large", f"The body {error}. Send a link to so much data.")
     except jsontext.MalformedJson as error:
         return Rejection("malformed_json", malformed_json(error))
     if not isinstance(document, dict):

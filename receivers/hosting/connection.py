@@ -15,7 +15,7 @@ from waitress.utilities import Error, RequestEntityTooLarge
 from receivers.protocol import jsontext
 from receivers.protocol.api import PROBLEM_JSON
 from receivers.protocol.errors import ErrorReply, Overloaded
-from receivers.protocol.settings import DROP_CONNECTION
+from receivers.protocol.settings import CLIENT_SOCKET, DROP_CONNECTION
 
 LINGER_SECONDS = 10
 
@@ -77,6 +77,7 @@ class AppTask(WSGITask):
     def get_environment(self) -> dict[str, Any]:
         environ = dict(super().get_environment())
         environ[DROP_CONNECTION] = self._drop
+        environ[CLIENT_SOCKET] = self.channel.socket
         return environ
 
     def _drop(self) -> None:

@@ -33,6 +33,7 @@ REASON_KIND = "terminal_without_agent_completion"  # The one known member of the
 
 MAX_BODY = 16 * 1024 * 1024
 MAX_NESTING = 200
+MAX_VALUES = 500_000  # In one body. A parsed value can take 200 bytes of memory.
 REPLY_TIMEOUT = 15  # The most seconds that a sender should wait for a reply.
 
 DIAGNOSES: dict[Diagnosis, str] = {
@@ -141,7 +142,10 @@ REJECTIONS = {
     "unknown_callback": ErrorCode(404, "This profile has no such callback."),
     "missing_token": ErrorCode(401, "The request has no bearer token.", "token"),
     "invalid_token": ErrorCode(401, "The token is not this run's own.", "token"),
-    "body_too_large": ErrorCode(413, "The body is over the size limit, chunked or not."),
+    "body_too_large": ErrorCode(
+        413,
+        f"The body is over the size limit, chunked or not, or holds over {MAX_VALUES:,} values.",
+    ),
     "unsupported_encoding": ErrorCode(415, "The Content-Encoding is not identity."),
     "malformed_json": ErrorCode(
         400, f"The body is not JSON in UTF-8, or is nested more than {MAX_NESTING} deep."

@@ -6,6 +6,7 @@ from typing import Self
 
 from receivers.protocol.api import FieldError, Problem
 from receivers.protocol.contract import ERRORS
+from receivers.support import tokens
 
 
 class ErrorReply:
@@ -70,6 +71,18 @@ class RequestError(ErrorReply, Exception):
 
 class ControlError(RequestError):
     """A call to the control API, or to a page, is wrong or is not allowed."""
+
+    def hide_tokens(self, *known: str | None) -> None:
+        """The error quotes what was sent, which may be a token in the wrong place."""
+
+        def hide(text: str) -> str:
+            return tokens.redact(text, *known)
+
+        self.detail = hide(self.detail)
+        self.errors = [
+            FieldError(each.code, each.field and hide(each.field), hide(each.detail))
+            for each in self.errors
+        ]
 
 
 class StoreUnavailable(RequestError):

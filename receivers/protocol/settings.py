@@ -12,9 +12,11 @@ DEFAULT_DATABASE = "sqlite:///receivers.db"
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8963
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
-LARGEST_MAX_BODY = 256 * 1024 * 1024  # well inside what both databases keep in one value
+LARGEST_MAX_BODY = 256 * 1024 * 1024  # Both databases can keep this much in one value.
 MAX_CONTROL_BODY = 64 * 1024
-DROP_CONNECTION = "receivers.drop_connection"  # a WSGI environ key, set by a server that can
+# Keys that our own server adds to the WSGI environ.
+DROP_CONNECTION = "receivers.drop_connection"
+CLIENT_SOCKET = "receivers.client_socket"
 
 
 @dataclass(frozen=True)
@@ -48,5 +50,5 @@ def is_loopback(host: str) -> bool:
 
 
 def split_names(*lists: str) -> list[str]:
-    """Names from variables or flags, parted by commas or spaces."""
+    """The names in variables or flags, which separate them with commas or spaces."""
     return [name for text in lists for name in text.replace(",", " ").split()]

@@ -1,7 +1,7 @@
 """What the receivers can do, without HTTP: keep runs, and wait for them to close."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
@@ -81,7 +81,7 @@ class Service:
                 run.task_id = patch.task_id
 
         self.store.change_run(run_id, change)
-        return self.run(run_id)
+        return self.run(run_id, brief=True)
 
     def renew_token(self, run_id: str) -> str:
         """Replace the run's token, and return the only clear copy of the new one."""
@@ -108,12 +108,18 @@ class Service:
         except jsontext.MalformedJson:  # It was cut at MAX_RESULT, so its start is given as text.
             return len(closings), tokens.redact(closings[-1].decode(errors="replace"))
 
-    def wait(self, run_id: str, seconds: float) -> RunRecord:
-        run = self.run(run_id)
+    def body(self, run: RunRecord, seq: int) -> bytes:
+        body = self.store.body(run, seq)
+        if body is None:  # The run has just been deleted.
+            raise _no_such_run(run.id)
+        return body
+
+    def wait(self, run_id: str, seconds: float, client_has_left: Callable[[], bool]) -> RunRecord:
+        run = self.run(run_id, brief=True)
         if run.closed_by or not seconds:
             return run
-        self.room.wait(run_id, seconds)
-        return self.run(run_id)
+        self.room.wait(run_id, seconds, client_has_left)
+        return self.run(run_id, brief=True)
 
     def _profile(self, name: str) -> Profile:
         if name not in self.profiles:

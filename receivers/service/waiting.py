@@ -9,10 +9,11 @@ from receivers.protocol.errors import Overloaded, StoreUnavailable
 
 MAX_HELD = 128
 POLL_SECONDS = 0.1
+CLIENT_CHECK_SECONDS = 0.5
 
 
 class Seat:
-    """One request's claim on a held thread. Taking it twice is harmless, as a retry may."""
+    """One request's claim on a held thread. A batch that is retried may take it twice."""
 
     def __init__(self, seats: threading.Semaphore) -> None:
         self._seats = seats
@@ -38,7 +39,7 @@ class Seat:
 
 
 class WaitingRoom:
-    """Wakes a wait at once for this process's callbacks, and by one shared poll for others'."""
+    """A callback to this process wakes a wait at once. One poll finds those to other processes."""
 
     def __init__(self, still_open: Callable[[Collection[str]], set[str]]) -> None:
         self._still_open = still_open
@@ -51,11 +52,11 @@ class WaitingRoom:
     def seat(self) -> Seat:
         return Seat(self._seats)
 
-    def delay(self, seconds: float) -> None:
-        self._closing.wait(seconds)
+    def delay(self, seconds: float, client_has_left: Callable[[], bool]) -> None:
+        _hold(self._closing, seconds, client_has_left)
 
-    def wait(self, run_id: str, seconds: float) -> None:
-        """Return when the run is closed or gone, the time is up, or the server stops."""
+    def wait(self, run_id: str, seconds: float, client_has_left: Callable[[], bool]) -> None:
+        """Return when the run is closed or gone, the time is up, or either side goes away."""
         bell = threading.Event()
         with self.seat() as seat:
             if not seat.take():
@@ -66,7 +67,7 @@ class WaitingRoom:
                     self._polling = True
                     threading.Thread(target=self._poll, name="wait-poll", daemon=True).start()
             if not self._closing.is_set():
-                bell.wait(seconds)
+                _hold(bell, seconds, client_has_left)
             with self._lock:
                 del self._bells[bell]
 
@@ -90,5 +91,12 @@ class WaitingRoom:
                 if not awaited or self._closing.is_set():
                     self._polling = False
                     return
-            with suppress(StoreUnavailable):  # a wait outlasts a short outage of the database
+            with suppress(StoreUnavailable):  # A wait outlasts a short outage of the database.
                 self.wake(awaited - self._still_open(awaited))
+
+
+def _hold(until: threading.Event, seconds: float, client_has_left: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + seconds
+    while (remaining := deadline - time.monotonic()) > 0:
+        if until.wait(min(remaining, CLIENT_CHECK_SECONDS)) or client_has_left():
+            return

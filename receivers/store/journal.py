@@ -7,15 +7,13 @@ from typing import Any
 from msgspec.structs import asdict
 from sqlalchemy import Connection, Dialect, Executable, bindparam, insert, select, update
 
-from receivers.core.records import RunRecord
+from receivers.core.records import BRIEF_CHARACTERS, RunRecord
 from receivers.protocol import jsontext
 from receivers.protocol.api import Event
 from receivers.protocol.contract import Status
 from receivers.store.bulk import Bulk
 from receivers.store.tables import events, runs
 from receivers.support.text import cut
-
-BRIEF_CHARACTERS = 1000
 
 # In the order of RunRecord's fields.
 LOCKED_COLUMNS = [

@@ -149,6 +149,11 @@ class Store:
         )
         return rows[0][0] if rows else None
 
+    def body_size(self, run: RunRecord, seq: int) -> int | None:
+        chosen = (events.c.run_number == run.number) & (events.c.seq == seq)
+        rows = self._read(select(events.c.body_size).where(chosen))
+        return rows[0][0] if rows else None
+
     def body_starts(self, run: RunRecord, seqs: Sequence[int], size: int) -> dict[int, bytes]:
         start = func.substr(events.c.body, 1, size, type_=events.c.body.type)
         chosen = (events.c.run_number == run.number) & events.c.seq.in_(seqs)

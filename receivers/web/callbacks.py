@@ -17,7 +17,7 @@ from receivers.protocol.settings import DROP_CONNECTION
 from receivers.service.operations import Service
 from receivers.support import tokens
 from receivers.web.errors import note_unmatched
-from receivers.web.intake import Bodies
+from receivers.web.intake import Bodies, client_has_left
 from receivers.web.replies import problem_reply
 
 
@@ -48,7 +48,7 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
             where = validators.storable(f"{profile} {run_id} {callback}", token)
             log(f"{where}: {event or error}")
             if event and event.fault and event.fault.delay:
-                service.room.delay(event.fault.delay)
+                service.room.delay(event.fault.delay, client_has_left)
         if event and event.fault and event.fault.drop:
             environ[DROP_CONNECTION]()
         if error:

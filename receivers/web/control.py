@@ -1,5 +1,8 @@
 """The control API under /_control, and /healthz."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from urllib.parse import urlencode
 
 from flask import Blueprint, Response, request
@@ -26,7 +29,8 @@ from receivers.protocol.api import (
 from receivers.protocol.errors import ControlError
 from receivers.protocol.settings import DROP_CONNECTION
 from receivers.service.operations import Service
-from receivers.web import intake
+from receivers.service.turns import Turns
+from receivers.web import intake, replies
 from receivers.web.replies import json_reply, own_url, public_url
 
 
@@ -89,6 +93,15 @@ def health_blueprint(service: Service) -> Blueprint:
 
 def blueprint(service: Service) -> Blueprint:
     routes = Blueprint("control", __name__, url_prefix="/_control")
+    large = Turns(replies.MAX_LARGE_WAITING, replies.LARGE_WAIT_SECONDS, "large replies are due")
+    in_detail = partial(_in_detail, service)
+
+    def run_reply(brief: RunRecord, view: Callable[[RunRecord], object]) -> Response:
+        """A run's whole diagnostics can be as large as a body."""
+        if not brief.has_cut_diagnostics:
+            return json_reply(view(brief))
+        with large.turn():
+            return json_reply(view(service.run(brief.id)))
 
     def next_url(cursor: int | None) -> str | None:
         if cursor is None:
@@ -112,14 +125,14 @@ def blueprint(service: Service) -> Blueprint:
     @routes.get("/runs/<run_id>")
     def get_run(run_id: str) -> Response:
         intake.no_query()
-        return json_reply(_in_detail(service, service.run(run_id)))
+        return run_reply(service.run(run_id, brief=True), in_detail)
 
     @routes.patch("/runs/<run_id>")
     def patch_run(run_id: str) -> Response:
         intake.no_query()
         patch = intake.control_body(RunPatch)
         run = service.patch_run(run_id, patch, can_drop=DROP_CONNECTION in request.environ)
-        return json_reply(describe(service, run))
+        return run_reply(run, partial(describe, service))
 
     @routes.delete("/runs/<run_id>")
     def delete_run(run_id: str) -> Response:
@@ -137,20 +150,25 @@ def blueprint(service: Service) -> Blueprint:
     def get_body(run_id: str, seq: int) -> Response:
         intake.no_query()
         run = service.run(run_id, brief=True)
-        body = service.store.body(run, seq) if seq <= run.last_seq else None
-        if body is None:
+        size = service.store.body_size(run, seq) if seq <= run.last_seq else None
+        if size is None:
             raise ControlError(
                 "unknown_event",
                 f"There is no body for event {seq} of {run.last_seq}. None is kept for an attempt "
                 "that lacked the run's token or was over the size limit.",
             )
-        headers = {"Content-Disposition": f'attachment; filename="{run.id}-{seq}.json"'}
-        return Response(body, headers=headers, content_type="application/octet-stream")
+        with large.turn() if size > replies.SMALL_REPLY else nullcontext():
+            reply = replies.bytes_reply(service.body(run, seq), "application/octet-stream")
+        reply.headers["Content-Disposition"] = f'attachment; filename="{run.id}-{seq}.json"'
+        return reply
 
     @routes.get("/runs/<run_id>/wait")
     def wait(run_id: str) -> Response:
-        run = service.wait(run_id, intake.query(WaitQuery).timeout)
-        return json_reply(WaitResult(bool(run.closed_by), run.diagnosis, describe(service, run)))
+        def result(run: RunRecord) -> WaitResult:
+            return WaitResult(bool(run.closed_by), run.diagnosis, describe(service, run))
+
+        seconds = intake.query(WaitQuery).timeout
+        return run_reply(service.wait(run_id, seconds, intake.client_has_left), result)
 
     @routes.get("/unmatched")
     def list_unmatched() -> Response:

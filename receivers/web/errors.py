@@ -9,13 +9,13 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from receivers.core import validators
 from receivers.protocol import jsontext
-from receivers.protocol.errors import ErrorReply, RequestError
+from receivers.protocol.errors import ControlError, ErrorReply, RequestError
 from receivers.protocol.settings import MAX_CONTROL_BODY
 from receivers.service import unmatched
 from receivers.service.operations import Service
 from receivers.support import tokens
 from receivers.support.text import quote
-from receivers.web import guard
+from receivers.web import guard, intake
 from receivers.web.replies import problem_reply, public_url
 
 # A browser asks for these without being told to.
@@ -25,6 +25,8 @@ _BROWSER_FILES = re.compile(r"/(favicon\.|apple-touch-icon|robots\.txt|\.well-kn
 def register(app: Flask, service: Service, log: Callable[[str], None]) -> None:
     @app.errorhandler(RequestError)
     def refuse(error: ErrorReply) -> Response:
+        if isinstance(error, ControlError):
+            error.hide_tokens(service.settings.admin_token, *intake.tokens_sent())
         with suppress(RequestError):  # The error stands even when the database is down.
             if _went_astray(service, error):
                 log(str(error))

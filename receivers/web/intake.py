@@ -1,6 +1,6 @@
 """Read what a request sent, within limits."""
 
-import threading
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -11,9 +11,10 @@ from flask import g, request
 from receivers.core import validators
 from receivers.protocol import jsontext
 from receivers.protocol.api import FieldError
-from receivers.protocol.errors import ControlError, Overloaded
-from receivers.protocol.settings import MAX_CONTROL_BODY
-from receivers.support import hints
+from receivers.protocol.errors import ControlError
+from receivers.protocol.settings import CLIENT_SOCKET, MAX_CONTROL_BODY
+from receivers.service.turns import Turns
+from receivers.support import hints, tokens
 from receivers.support.text import cut, either, printable, quote
 
 SMALL_BODY = 64 * 1024
@@ -24,12 +25,11 @@ Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 
 class Bodies:
-    """Lets large bodies into memory one at a time. Until then they are the WSGI server's."""
+    """Lets large bodies into memory one at a time. Until then, the WSGI server keeps them."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._line = threading.Semaphore(MAX_LARGE_WAITING)
-        self._turn = threading.Lock()
+        self._large = Turns(MAX_LARGE_WAITING, LARGE_WAIT_SECONDS, "large bodies are arriving")
 
     @contextmanager
     def read(self, environ: Mapping[str, Any]) -> Iterator[bytes | None]:
@@ -45,26 +45,38 @@ class Bodies:
         if len(body) < SMALL_BODY:
             yield body if len(body) <= self._limit else None
             return
-        with self._large_turn():
+        with self._large.turn():
             body += stream.read(wanted - len(body))
             yield body if len(body) <= self._limit else None
 
-    @contextmanager
-    def _large_turn(self) -> Iterator[None]:
-        admitted = False
-        if self._line.acquire(blocking=False):
-            admitted = self._turn.acquire(timeout=LARGE_WAIT_SECONDS)
-            self._line.release()
-        if not admitted:
-            raise Overloaded("Too many large bodies are arriving at once")
-        try:
-            yield
-        finally:
-            self._turn.release()
+
+def client_has_left() -> bool:
+    """False if the WSGI server does not let us see the connection, as under granian."""
+    client = request.environ.get(CLIENT_SOCKET) or request.environ.get("gunicorn.socket")
+    if client is None:
+        return False
+    try:
+        # The base class's method works on a TLS socket too.
+        if socket.socket.recv(client, 1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
+            return False
+        # A client that closed only its sending side must not take an early reply as the real one.
+        client.shutdown(socket.SHUT_RDWR)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError | TimeoutError)
+    return True
+
+
+def tokens_sent() -> list[str]:
+    """The tokens in this request's Authorization header and control body."""
+    body = g.get("control_document", {})
+    decoys = body.get("decoys") if isinstance(body.get("decoys"), dict) else {}
+    bearer = tokens.bearer(request.headers.get("Authorization"))
+    sent = (bearer, body.get("token"), decoys.get("service_token"))
+    return [token for token in sent if isinstance(token, str)]
 
 
 def control_body(shape: type[Shape]) -> Shape:
-    if not validators.is_json(request.content_type):  # a web page can post the others unasked
+    if not validators.is_json(request.content_type):  # Any web page can post the other types.
         raise ControlError(
             "unsupported_media_type",
             f"Content-Type is {quote(request.content_type)}. Send application/json.",
@@ -79,6 +91,7 @@ def control_body(shape: type[Shape]) -> Shape:
         raise ControlError("malformed_json", validators.malformed_json(error)) from None
     if not isinstance(document, dict):
         raise ControlError("invalid_request", "The body is not an object. Send a JSON object.")
+    g.control_document = document
     return convert(document, shape, strict=True)
 
 
@@ -87,7 +100,7 @@ def query(shape: type[Shape]) -> Shape:
 
 
 def no_query() -> None:
-    """Or `DELETE ...?dry_run=true` would delete."""
+    """Refuse any query parameter. Otherwise `DELETE ...?dry_run=true` would really delete."""
     query(msgspec.Struct)
 
 
@@ -103,14 +116,17 @@ def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) ->
     for name, value in document.items():
         if name not in fields:
             mend = f"Use {either(fields)}" if fields else "This call takes none"
-            detail = f"{quote(name)} is not a known key. {mend}."
-            errors.append(FieldError("invalid_request", printable(cut(name, 120)), detail))
+            key = tokens.redact(name, *tokens_sent())  # A token that was cut would be missed later.
+            detail = f"{quote(key)} is not a known key. {mend}."
+            errors.append(FieldError("invalid_request", printable(cut(key, 120)), detail))
             continue
         try:
             values[name] = msgspec.convert(value, fields[name].type, strict=strict)
-            msgspec.json.encode(values[name])  # refuses half an emoji, as a text column would
+            msgspec.json.encode(values[name])  # A text column refuses an unpaired surrogate.
         except (msgspec.ValidationError, UnicodeError) as error:
-            why = printable(cut(str(error), 300)).replace("`$", f"`{name}")
+            why = printable(cut(tokens.redact(str(error), *tokens_sent()), 300)).replace(
+                "`$", f"`{name}"
+            )
             hint = hints.allowed(error, fields[name].type)
             errors.append(FieldError("invalid_request", name, f"{name}: {why}.{hint}"))
     if errors:

@@ -13,7 +13,13 @@ from receivers.protocol.contract import CALLBACK_KINDS, ERRORS, REJECTIONS, Mark
 from receivers.protocol.profile import Callback, Profile
 
 _RUN = "/_control/runs/{id}"
-_GUARD = ("admin_token_required", "forbidden_host", "unknown_route", "database_unavailable")
+_GUARD = (
+    "admin_token_required",
+    "forbidden_host",
+    "unknown_route",
+    "overloaded",
+    "database_unavailable",
+)
 _BODY = ("malformed_json", "body_too_large", "unsupported_media_type")
 _PATH_TYPES = {"id": api.RunId, "seq": int}
 
@@ -48,7 +54,7 @@ _CONTROL = [
     _Call("get", f"{_RUN}/events/{{seq}}/body", "get_body", "Read a body as it was sent", 200,
           bytes, errors=["unknown_event"]),
     _Call("get", f"{_RUN}/wait", "wait", "Wait for a run to close", 200, api.WaitResult,
-          query=api.WaitQuery, errors=["overloaded"]),
+          query=api.WaitQuery),
     _Call("get", "/_control/unmatched", "list_unmatched", "List requests to wrong URLs", 200,
           api.UnmatchedPage, query=api.PageQuery),
 ]

@@ -33,6 +33,22 @@ WRONG = {
     "NaN": ({"body": b'{"a": NaN}'}, 400, "malformed_json", "NaN"),
     "-Infinity": ({"body": b'{"a": -Infinity}'}, 400, "malformed_json", "Infinity"),
     "not utf-8": ({"body": b'{"a": "\xff"}'}, 400, "malformed_json", "UTF-8"),
+    **{
+        f"in {encoding}": (
+            {"body": '{"a": "中"}'.encode(encoding)},
+            400,
+            "malformed_json",
+            "in UTF-8",
+        )
+        for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "gbk")
+    },
+    "a raw surrogate": ({"body": b'{"a": "\xed\xa0\x80"}'}, 400, "malformed_json", "not UTF-8"),
+    "too many values": (
+        {"body": b'{"a":[' + b"0," * 499_998 + b"0]}"},
+        413,
+        "body_too_large",
+        "500,000 JSON values",
+    ),
     "just too deep": ({"body": nested(201)}, 400, "malformed_json", "200 levels"),
     "far too deep": ({"body": b"[" * 500_000}, 400, "malformed_json", "200 levels"),
     "array": ({"body": []}, 422, "invalid_payload", "an array"),

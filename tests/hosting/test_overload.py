@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from receivers.protocol.contract import MAX_BODY
-from tests.helpers import at_once, connect, head, post, serving
+from receivers.protocol.contract import MAX_BODY, MAX_VALUES
+from tests.helpers import at_once, connect, head, post, problem, request, serving
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads /proc")
 
@@ -49,3 +49,26 @@ def test_many_of_the_largest_bodies_at_once_need_the_memory_of_one(database):
         accepted = [reply for reply in replies if reply.status == 200]
         assert len(server.client.events(run.id)) == len(accepted) > 8
         assert peak_megabytes(server) - before < 150  # 32 of them are 512 MB
+
+
+def test_a_body_of_tiny_values_is_refused_before_it_is_built(database):
+    def items(item, count):
+        return b'{"items":[' + b",".join([item] * count) + b"]}"
+
+    with serving("--database", database) as server:
+        run = server.client.create_run("mai")
+        problem(post(run, "delivery_update", items(b"{}", 5_000_000)), 413, "body_too_large")
+        assert post(run, "delivery_update", items(b"{ }", MAX_VALUES - 2)).status == 200
+        assert post(run, "delivery_update", items(rb'"\\\",[{,\\"', 200_000)).status == 200
+        assert peak_megabytes(server) < 300
+
+
+@pytest.mark.parametrize("path", ["/events/1/body", "", "/wait"])
+def test_many_large_replies_at_once_need_the_memory_of_one(database, path):
+    with serving("--database", database) as server:
+        run = server.client.create_run("mb")
+        post(run, terminal_summary="x" * 4_000_000)
+        url, before = f"{server.url}/_control/runs/{run.id}{path}", peak_megabytes(server)
+        counts = at_once(lambda _: request("GET", url).data.count(b"x" * 1_000_000), range(32))
+        assert counts == [4] * 32
+        assert peak_megabytes(server) - before < 50  # 32 of them are 128 MB

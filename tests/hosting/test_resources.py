@@ -84,6 +84,17 @@ def test_an_upload_that_finds_the_temporary_disk_full_gets_503(database, spool, 
         assert post(run, "delivery_update", body).status == 200
 
 
+@needs_linux
+def test_a_download_that_finds_the_temporary_disk_full_gets_503(database, spool):
+    with serving("--database", database, env={"TMPDIR": str(spool)}) as server:
+        run = server.client.create_run("mai")
+        post(run, "delivery_update", b"{}".center(3_000_000))
+        resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
+        reply = request("GET", f"{server.url}/_control/runs/{run.id}/events/1/body")
+        assert "temporary file" in problem(reply, 503, "overloaded")["detail"]
+        assert open_files(server, spool) == []
+
+
 def test_a_silent_client_is_dropped_but_not_one_that_waits_for_us(own_server, monkeypatch):
     client = Client(own_server.url)
     run = client.create_run("mai")

@@ -12,7 +12,6 @@ from sqlalchemy import text
 from receivers.cli.serve import serve
 from receivers.server import Server, SetupError
 from receivers.store.database import open_database
-from receivers.store.tables import metadata
 from tests.helpers import cli, connect, eventually, free_port, head, post, request, serving
 
 
@@ -31,37 +30,6 @@ def test_each_callback_logs_one_line_and_a_closed_run_survives_a_restart(databas
     )
     with serving("--database", database) as server:
         assert server.client.get_run("r1").closed_by == "platform_terminal"
-
-
-def test_no_token_is_echoed_stored_or_logged(database):
-    with serving("--database", database, stderr=subprocess.PIPE) as server:
-        minted = server.client.create_run("mb", decoys={"service_token": "svc-secret"})
-        chosen = server.client.create_run("mb", token="chosen-secret")
-        said = [post(minted, headers={"Authorization": "Bearer svc-secret"}).data]
-        said.append(post(minted, task_id="svc-secret").data)
-        for run in (minted, chosen):
-            url = run.callbacks["failed"]
-            said += [
-                post(run, url=f"{url}/{run.token}?token={run.token}").data,
-                post(run, url=url.replace(run.id, run.token)).data,
-                post(run, url=url.replace("failed", run.token)).data,
-                post(run, headers={"Authorization": run.token}).data,
-                post(run, task_id=run.token).data,
-                post(run, terminal_summary=run.token, headers={"User-Agent": run.token}).data,
-            ]
-        server.terminate()
-        said.append(server.stderr.read())
-    with open_database(database).engine.connect() as connection:
-        for table in metadata.tables.values():
-            # A body is the sender's own, and is kept byte for byte.
-            names = ", ".join(column.name for column in table.c if column.name != "body")
-            said.append(connection.execute(text(f"SELECT {names} FROM {table.name}")).all())
-    everything = "".join(
-        str(tuple(map(tuple, each)) if isinstance(each, list) else each) for each in said
-    )
-    assert "<token>" in everything
-    for token in (minted.token, "chosen-secret", "svc-secret"):
-        assert token not in everything
 
 
 def test_a_log_that_nobody_reads_stops_no_callback(database):
@@ -176,13 +144,6 @@ def test_a_stopped_server_leaves_no_thread_behind(database):
     with Server(database=database) as server:
         assert request("GET", f"{server.url}/healthz").json()["status"] == "ok"
     eventually(lambda: set(threading.enumerate()) <= before)
-
-
-def test_a_token_deep_in_a_diagnostic_or_in_an_encoding_is_masked(client, run):
-    assert run.token.encode() not in post(run, headers={"Content-Encoding": run.token}).data
-    post(run, terminal_summary={"sent": [f"Bearer {run.token}", 1], run.token: None})
-    summary = client.get_run(run.id).diagnostics["terminal_summary"]
-    assert summary == {"sent": ["Bearer <token>", 1], "<token>": None}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from urllib3.exceptions import ProtocolError
 
 from receivers.client import Client, ClientError, Fault
 from receivers.service.waiting import MAX_HELD
-from tests.helpers import at_once, connect, eventually, post, problem, request
+from tests.helpers import at_once, connect, eventually, head, post, problem, request
 
 
 def test_each_diagnosis(new_run, client):
@@ -64,6 +64,25 @@ def test_past_the_cap_waits_and_delays_are_refused_while_callbacks_go_on(own_ser
         assert post(awaited).status == 200
         assert all(b'"closed": true' in connection.recv(9999) for connection in waits)
     assert post(slow).json()["effect"] == "closed"
+
+
+@pytest.mark.parametrize("held", ["wait", "delay"])
+def test_a_seat_is_freed_when_its_client_leaves(own_server, held):
+    client = Client(own_server.url)
+    run = client.create_run("mai", faults=[{"delay": 60, "times": 1000}])
+    wait = f"GET /_control/runs/{run.id}/wait?timeout=300 HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    delayed = head(run, "delivery_update", "Content-Length: 2") + b"{}"
+
+    def brief_wait():
+        return request("GET", f"{own_server.url}/_control/runs/{run.id}/wait?timeout=0.01").status
+
+    with ExitStack() as stack:
+        clients = [stack.enter_context(connect(own_server.url)) for _ in range(MAX_HELD + 1)]
+        for connection in clients:
+            connection.sendall(wait.encode() if held == "wait" else delayed)
+        eventually(lambda: select.select(clients, [], [], 0)[0])
+        assert brief_wait() == 503
+    eventually(lambda: brief_wait() == 200)
 
 
 def test_faults_are_consumed_in_order_by_authenticated_callbacks(new_run, client):
