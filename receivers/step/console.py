@@ -66,23 +66,30 @@ class Console:
         with ExitStack() as stack:
             for log in logs:
                 stack.enter_context(log)
-            while not complete.is_set():
-                if not sum(self._copy_some(log) for log in logs):
-                    complete.wait(TICK_SECONDS)
-            for log in logs:  # standard error comes last, since it usually holds the cause
-                while self._copy_some(log):
-                    pass
+            last_round = False
+            while not last_round:
+                # The last log holds the errors. Its new lines are shown after all the output that
+                # came before them, however far behind we are.
+                errors_end = _size(logs[-1])
+                last_round = complete.wait(TICK_SECONDS)
+                for log in logs:
+                    self._copy(
+                        log, errors_end if log is logs[-1] and not last_round else _size(log)
+                    )
 
-    def _copy_some(self, log: BinaryIO) -> int:
-        if self._in_a_hurry:
-            skipped = os.fstat(log.fileno()).st_size - log.tell() - _LAST_BYTES
-            if skipped > 0:
+    def _copy(self, log: BinaryIO, end: int) -> None:
+        while (left := end - log.tell()) > 0:
+            if self._in_a_hurry and (skipped := left - _LAST_BYTES) > 0:
                 log.seek(skipped, os.SEEK_CUR)
                 self._write(b"\n[%d bytes are not shown. The records have them.]\n" % skipped)
-        if data := log.read(_CHUNK):
+            if not (data := log.read(min(left, _CHUNK))):
+                return
             self._write(data)
-        return len(data)
 
     def _write(self, data: bytes) -> None:
         write_all(2, data)
         self._writes += 1
+
+
+def _size(log: BinaryIO) -> int:
+    return os.fstat(log.fileno()).st_size

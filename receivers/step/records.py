@@ -1,12 +1,11 @@
 """What a step leaves behind: each attempt's logs, the files set aside, and the trace."""
 
-import io
 import os
 import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -41,34 +40,43 @@ class Records:
         self.trace_file = root / "trace.jsonl"
         self._root = self._current_root = root
         self._workspace = workspace
+        self._held: dict[Path, BinaryIO] = {}
 
     @contextmanager
     def out_of_reach(self, say: Callable[[str], None]) -> Iterator[Path]:
         """Keep the records out of the workspace for now. Yields a private folder outside it."""
         self._root.mkdir(parents=True, exist_ok=True)
+        note = self._root / f"{self.step_id}.unfinished"  # for a reader after a SIGKILL
         folder = Path(tempfile.mkdtemp(prefix=f"receivers-{self.step_id}-", dir=self._outside()))
-        with ExitStack() as stack:
-            stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            if not self._root.is_relative_to(self._workspace):
-                yield folder
-                return
-            note = self._root / f"{self.step_id}.unfinished"  # for a reader after a SIGKILL
-            note.write_bytes(b"Until this step ends, its records are in %b\n" % bytes(folder))
-            earlier_trace: BinaryIO = io.BytesIO()
-            with suppress(OSError):  # an open file outlives a command that cleans its workspace
-                earlier_trace = self.trace_file.open("rb")
-            self._current_root = folder
+        try:
+            if self._root.is_relative_to(self._workspace):
+                note.write_bytes(b"Until this step ends, its records are in %b\n" % bytes(folder))
+                self._current_root = folder
+            yield folder
+        finally:
+            self._current_root = self._root
             try:
-                yield folder
-            finally:
-                self._current_root = self._root
-                try:
-                    with earlier_trace:
-                        self._move_in(folder, earlier_trace)
-                    note.unlink(missing_ok=True)
-                except OSError as error:
-                    stack.pop_all()
-                    say(f"Cannot write {self._root}: {error}. The records stay in {folder}")
+                self._move_in(folder)
+                note.unlink(missing_ok=True)
+                shutil.rmtree(folder, ignore_errors=True)
+            except OSError as error:
+                say(f"Cannot write {self._root}: {error}. The records stay in {folder}")
+
+    def hold(self, *paths: Path) -> None:
+        """Keep these files open, so that `put_back` can restore them if a command removes them."""
+        for path in paths:
+            with suppress(OSError):  # a file that cannot be read is no reason to fail the step
+                if path not in self._held and path.is_file():
+                    self._held[path] = path.open("rb")
+
+    def put_back(self) -> None:
+        for path, file in self._held.items():
+            if not os.path.lexists(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                file.seek(0)
+                with file, path.open("wb") as copy:
+                    shutil.copyfileobj(file, copy)
+                self._held[path] = path.open("rb")
 
     def attempt_folder(self, attempt: int) -> Path:
         folder = self._current_root / self.step_id / f"attempt-{attempt}"
@@ -96,9 +104,8 @@ class Records:
                 return folder
         return Path(tempfile.gettempdir())  # the workspace holds them all, as / does
 
-    def _move_in(self, folder: Path, earlier_trace: BinaryIO) -> None:
-        if not self.trace_file.exists():
-            self._append(earlier_trace.read())
+    def _move_in(self, folder: Path) -> None:
+        self._root.mkdir(parents=True, exist_ok=True)
         if (attempts := folder / self.step_id).exists():
             shutil.move(attempts, self._root / self.step_id)
         if (trace_file := folder / self.trace_file.name).exists():

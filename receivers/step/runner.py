@@ -143,12 +143,14 @@ class _Runner:
         folder = self.records.attempt_folder(number)
         for place, target in set_aside(step.deliverables, folder):
             paths["set_aside"].append(kept := final_place(target))
+            self.records.hold(target)
             self.console.say(
                 f"{place} was there before attempt {number}, and is set aside as {kept}"
             )
         out, err = folder / "stdout.log", folder / "stderr.log"
         paths |= {"stdout": final_place(out), "stderr": final_place(err)}
         with out.open("w+b") as stdout, err.open("wb") as stderr:
+            self.records.hold(out, err, self.records.trace_file)
             with self.console.following([err] if step.reads_events else [out, err]):
                 exit_code, timed_out = launch(
                     step.command,
@@ -161,6 +163,7 @@ class _Runner:
                     timeout=step.timeout,
                     cancellation=self.cancellation,
                 )
+            self.records.put_back()
             stdout.seek(0)
             log = eventlog.read(stdout) if step.reads_events else None
         return Evidence(exit_code, [each.inspect() for each in step.deliverables], log, timed_out)

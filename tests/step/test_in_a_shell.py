@@ -128,6 +128,14 @@ def test_an_attempt_finds_nothing_of_an_earlier_one(step, workspace, temporary):
         assert (folder / name).read_text() == "secret42\n"
 
 
+def test_records_outside_the_workspace_are_live_and_are_put_back(step, workspace, tmp_path_factory):
+    records = tmp_path_factory.mktemp("records")
+    (workspace / "out.md").write_text("yesterday's")
+    script = f"cat {records}/*/*/set-aside/out.md > out.md; rm -r {records}"
+    assert step(script, "--records", records).returncode == 0
+    assert [file.read_text() for file in records.rglob("out.md")] == ["yesterday's"]
+
+
 def test_a_read_loop_sees_each_line_once(shell, workspace):
     (workspace / "list").write_text("a\nb\n")
     done = shell(f"while read x; do STEP -- sh -c '{WRITE} cat >> seen'; echo $x >> seen; done < list")  # fmt: skip
@@ -158,8 +166,8 @@ def test_a_log_that_cannot_be_read_fails_the_step_with_the_cause(step, run, clie
 
 
 def test_the_last_lines_of_a_long_output_are_shown(step):
-    done = step("yes 123456789 | head -c 21000000; echo the cause >&2; echo the end; exit 1")
-    assert "the cause" in done.stderr and "the end" in done.stderr
+    done = step("yes 123456789 | head -c 21000000; echo the end; echo the cause >&2; exit 1")
+    assert "the end" in done.stderr[-200_000:] and "the cause" in done.stderr[-200_000:]
 
 
 def test_closed_standard_streams_change_nothing(shell, workspace):
