@@ -44,3 +44,5 @@ class Plan:
     rules: Collection[str]
     # Calls the function on each case, as `map` does. It may play several cases at once.
     schedule: Callable[[Callable[[Case], Played], Sequence[Case]], Iterable[Played]] = map
+    # Those of `rules` that belong only to profiles that were not chosen. The summary omits them.
+    idle_rules: Collection[str] = ()

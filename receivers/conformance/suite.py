@@ -124,7 +124,7 @@ class Suite:
     def by_rule(self) -> dict[str, RuleCount]:
         judged = [each for each in self.played if each.verdict not in ("skipped", "error")]
         counts = {}
-        for rule in self.plan.rules:
+        for rule in (each for each in self.plan.rules if each not in self.plan.idle_rules):
             broken = [each for each in judged if rule in each.result.broken()]
             failing = [each for each in broken if rule in self.failing_rules(each.result)]
             excused = sum(self._is_known(each.case, rule) for each in failing)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from receivers.conformance.receiver.control import CaseError
 from receivers.conformance.receiver.racing import Race
-from receivers.conformance.receiver.scenario import Course, Step
+from receivers.conformance.receiver.steps import Course, Step
 from receivers.conformance.receiver.target import Target
 from receivers.conformance.receiver.trial import Notes, Trial
 from receivers.conformance.results import Result

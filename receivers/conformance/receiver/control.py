@@ -40,9 +40,14 @@ class OpenedRun(Struct):
     callbacks: dict[str, str | None]
     task_id: str | None = None
     # Real values that the receiver knows and must still refuse. We make up those that it omits.
-    service_token: str | None = None
-    parent_task_id: str | None = None
-    job_id: str | None = None
+    service_token: Any = None
+    parent_task_id: Any = None
+    job_id: Any = None
+
+    def decoy(self, name: str) -> str | None:
+        """One of the last three fields, if it is text that differs from the right value."""
+        value = getattr(self, name)
+        return value if isinstance(value, str) and value not in (self.token, self.task_id) else None
 
 
 class _Status(Struct):

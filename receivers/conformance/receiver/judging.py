@@ -8,7 +8,7 @@ from typing import Any
 from receivers.conformance.receiver.control import FIELDS, OpenedRun, Snapshot
 from receivers.conformance.receiver.requests import Request
 from receivers.conformance.receiver.rules import ASSUMED
-from receivers.conformance.receiver.scenario import Step
+from receivers.conformance.receiver.steps import Step
 from receivers.conformance.receiver.target import Delivery
 from receivers.conformance.results import Finding, NotChecked
 from receivers.protocol.contract import DIAGNOSTIC_FIELDS, Clause, Role
@@ -81,7 +81,7 @@ def not_closed_in_full(
     step: Step, profile: Profile, request: Request, now: Snapshot
 ) -> Iterator[Finding]:
     if profile.has_turn and now.fields.get("turn") == "open":
-        clause = step.clause if step.role == "notice" else ASSUMED["business-turn"]
+        clause = step.closing_clause if step.role == "notice" else ASSUMED["business-turn"]
         yield Finding("turn", clause, f"After {step} the run is closed, but its turn is open.")
     for name, is_right in (
         ("closed_by", now.fields.get("closed_by", step.callback) == step.callback),
@@ -111,7 +111,7 @@ def unrecorded(
 def overdone(step: Step, delivery: Delivery, before: Snapshot, now: Snapshot) -> Iterator[Finding]:
     """The changes that the callback must not make."""
     if step.moves_run and step.after != "open":
-        yield from closed_twice(str(step), step.clause, now)
+        yield from closed_twice(str(step), step.closing_clause, now)
         return
     # A status that moves shows that the callback was applied, whatever the reply said.
     applied = step.clause if step.before == "open" else step.state_clause

@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from receivers.conformance.plan import Case, Plan, Played
-from receivers.conformance.receiver import check, rules, scenario
+from receivers.conformance.receiver import check, rules, steps
 from receivers.conformance.receiver import exhaustive as sequences
 from receivers.conformance.receiver.control import Control, Driver, Routes
+from receivers.conformance.receiver.scenario import ReceiverScenario
 from receivers.conformance.receiver.target import Target
-from receivers.conformance.results import HarnessError, NotChecked
+from receivers.conformance.results import HarnessError, NotChecked, Result
 from receivers.protocol.profile import Profile
 from receivers.support.text import quote
 
@@ -38,7 +39,7 @@ def plan(
         raise HarnessError(f"Say which receiver it is: --profile {' or '.join(profiles)}.")
     if not url.startswith(("http://", "https://")):
         raise HarnessError(f"--url is {quote(url)}. It must start with http:// or https://.")
-    written = scenario.load(folder or scenario.SHIPPED, profiles, chosen)
+    written = steps.load(folder or steps.SHIPPED, profiles, chosen)
     with ExitStack() as stack:
         pool = ThreadPoolExecutor(CASES_AT_ONCE)
         stack.callback(pool.shutdown, cancel_futures=True)
@@ -55,23 +56,27 @@ def plan(
             cases += [c for each in profiles.values() for c in _generated(target, each, left_out)]
         own = [rule for each in profiles.values() for rule in each.clauses()]
         added = [rule for each in profiles.values() for rule in rules.clauses(each)]
-        yield Plan(cases, dict.fromkeys([*own, *added]), partial(_schedule, target, pool))
+        idle = set(added).difference(*(rules.clauses(profiles[name]) for name in chosen))
+        yield Plan(cases, dict.fromkeys([*own, *added]), partial(_schedule, target, pool), idle)
 
 
 def _written(
-    target: Target, profile: Profile, scenarios: Mapping[str, scenario.ReceiverScenario]
+    target: Target, profile: Profile, scenarios: Mapping[str, ReceiverScenario]
 ) -> Iterator[Case]:
     for name, each in scenarios.items():
         with suppress(ValueError):  # load() has refused such a file if this profile was chosen.
-            if courses := scenario.courses(each, profile):
+            if courses := steps.courses(each, profile):
                 play = partial(check.play, target, profile, courses)
                 yield Case(profile.name, name, each.title, play)
 
 
 def _generated(target: Target, profile: Profile, left_out: NotChecked | None) -> Iterator[Case]:
+    def play(scenario: ReceiverScenario) -> Result:
+        return check.play(target, profile, steps.courses(scenario, profile))
+
     for name, each in sequences.scenarios(profile):
-        play = partial(check.play, target, profile, scenario.courses(each, profile))
-        yield Case(profile.name, name, each.title, play, left_out, partial(sequences.as_file, each))
+        as_file = partial(sequences.as_file, each)
+        yield Case(profile.name, name, each.title, partial(play, each), left_out, as_file)
 
 
 def _schedule(

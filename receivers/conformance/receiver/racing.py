@@ -10,14 +10,14 @@ from receivers.conformance.receiver import judging
 from receivers.conformance.receiver.control import Snapshot
 from receivers.conformance.receiver.requests import COPY
 from receivers.conformance.receiver.rules import ASSUMED, ONE_WINNER
-from receivers.conformance.receiver.scenario import Step
+from receivers.conformance.receiver.steps import Step
 from receivers.conformance.receiver.target import BUSY, Delivery
 from receivers.conformance.receiver.trial import Trial
 from receivers.conformance.results import Finding
 
 # In some rounds the callbacks start a little apart, by this share of the time that a reply takes.
 # Without a lock, the run then shows one status and later another, which needs no extra field.
-_SPREADS = (0, 0.7, 0.35)
+_SPREADS = (0, 0.7, 0.5, 0.7, 0.3)
 _WHAT = "these callbacks"
 
 
@@ -56,6 +56,10 @@ class Race:
         replied = max(delivery.ended for _, delivery in sent)
         now, came_late = trial.target.read_settled(trial.read, missing, replied)
         findings = [*_not_yet(sent, before, now), *_several_winners(sent, [*seen, now])]
+        if before.standing != "open":
+            for name, change in judging.changes(before, now).items():
+                happened = f"These late callbacks changed {change}."
+                findings.append(Finding(name, steps[0].state_clause, happened))
         for step, delivery in sent:
             findings += judging.of_reply(step._replace(clause=ONE_WINNER), delivery)
         if came_late:

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from receivers.conformance.receiver.control import OpenedRun
-from receivers.conformance.receiver.scenario import CallbackStep, Step
+from receivers.conformance.receiver.scenario import CallbackStep
+from receivers.conformance.receiver.steps import Step
 from receivers.protocol import samples
 from receivers.protocol.profile import Profile
 
@@ -84,7 +85,7 @@ def _token(written: CallbackStep, run: OpenedRun, other: OpenedRun | None) -> st
         "own": run.token,
         "none": None,
         "empty": "",
-        "service": run.service_token or f"svc_{secrets.token_hex(16)}",
+        "service": run.decoy("service_token") or f"svc_{secrets.token_hex(16)}",
         "other-run": other.token if other else None,
     }
     return (named | _near_misses(run.token))[written.token]
@@ -92,8 +93,8 @@ def _token(written: CallbackStep, run: OpenedRun, other: OpenedRun | None) -> st
 
 def _task_id(written: CallbackStep, run: OpenedRun, other: OpenedRun | None) -> str | None:
     named = {
-        "parent": run.parent_task_id or str(uuid.uuid4()),
-        "job": run.job_id or str(uuid.uuid4()),
+        "parent": run.decoy("parent_task_id") or str(uuid.uuid4()),
+        "job": run.decoy("job_id") or str(uuid.uuid4()),
         # A receiver may use the task's id as the run's id, and then this would be no mistake.
         "caller-run": str(uuid.uuid4() if run.id == run.task_id else run.id),
         "other-run": other.task_id if other else None,

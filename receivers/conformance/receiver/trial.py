@@ -7,7 +7,7 @@ from receivers.conformance.receiver import judging, requests, rules
 from receivers.conformance.receiver.control import CaseError, OpenedRun, Snapshot
 from receivers.conformance.receiver.requests import Request
 from receivers.conformance.receiver.rules import ASSUMED
-from receivers.conformance.receiver.scenario import Course, Step
+from receivers.conformance.receiver.steps import Course, Step
 from receivers.conformance.receiver.target import Delivery, Target
 from receivers.conformance.results import Finding, NotChecked, Result
 from receivers.protocol.profile import Profile
@@ -72,7 +72,7 @@ class Trial:
     def _create(self) -> OpenedRun:
         run = self.target.control.create(self.profile)
         self.notes.hide(run.token)
-        self.notes.hide(run.service_token)
+        self.notes.hide(run.decoy("service_token"))
         return run
 
     def read(self, run: OpenedRun | None = None) -> Snapshot:
@@ -131,15 +131,17 @@ class Trial:
 
     def take(self, step: Step) -> bool:
         """Send a step's callback and judge it. False if the run is no longer where it should be."""
+        shares_url = step.written.names_other_run and (
+            self.run.callbacks.get(step.callback) == self._others[0].callbacks.get(step.callback)
+        )
+        if shares_url and step.role != "notice":
+            return True  # This would be a correct callback for the other run.
         others = [self.read(other) for other in self._others if step.written.needs_other_runs]
         for _ in range(step.written.times):
             request = self.request(step)
             delivery = self.target.deliver(self.profile, request)
             if delivery.is_accepted == step.is_refusal:
                 break
-        shares_url = step.written.names_other_run and request.url == self.target.url_of(
-            self._others[0], step.callback
-        )
         step = judging.fitted(step, request, self.run, shares_url)
         findings = [*judging.of_reply(step, delivery), *self._judge_run(step, delivery)]
         findings += self._judge_others(step, others)

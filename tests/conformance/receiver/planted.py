@@ -72,7 +72,11 @@ class Planted:
         urls = {name: f"/hook/{name}/{place}" for name in CALLBACKS[profile]}
         if self.has("no-failed-url"):
             del urls["failed"]
-        decoys = {"service_token": "the-service-token", "parent_task_id": str(uuid.UUID(int=7))}
+        decoys = {
+            "job_id": 7,
+            "service_token": "the-service-token",
+            "parent_task_id": str(uuid.UUID(int=7)),
+        }
         return (
             {name: run[name] for name in ("id", "token", "task_id")} | {"callbacks": urls} | decoys
         )

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from receivers.conformance.receiver import scenario
+from receivers.conformance.receiver import steps
 from receivers.server import Server
 from receivers.support.files import FileMistake
 from receivers.support.processes import process_group
@@ -129,6 +129,14 @@ steps = [
         assert verdict(play(receiver.url, "mb/mine", folder=tmp_path)) == (1, {"task-id"})
 
 
+def test_late_callbacks_can_be_sent_at_once(tmp_path):
+    text = 'title = "A"\nsteps = [{ role = "notice" }]\nat_once = [{ role = "result" }, { role = "failed" }]'
+    (tmp_path / "a.toml").write_text(text)
+    for quirk, expected in ("", (0, set())), ("late-closed-at", (1, {"mb-late"})):
+        with planted(quirk) as receiver:
+            assert verdict(play(receiver.url, "mb/a", folder=tmp_path)) == expected
+
+
 def test_one_folder_serves_both_profiles(server, tmp_path):
     (tmp_path / "a.toml").write_text('title = "A"\nsteps = [{ role = "result" }]')
     (tmp_path / "b.toml").write_text(
@@ -155,4 +163,4 @@ def test_one_folder_serves_both_profiles(server, tmp_path):
 def test_a_mistake_in_a_scenario_is_named(tmp_path, text, complaint):
     (tmp_path / "mine.toml").write_text(f'title = "Mine"\n{text}')
     with pytest.raises(FileMistake, match=rf"mine\.toml.*{complaint}"):
-        scenario.load(tmp_path, PROFILES, ["mb"])
+        steps.load(tmp_path, PROFILES, ["mb"])

@@ -66,7 +66,7 @@ AGREED = [
     ("no-platform-actor", "mb/platform-any-actor", "mb-platform"),
     ("no-cancelled", "mb/platform-cancelled", "mb-platform"),
     ("cancelled-status", "mai/platform-cancelled", "mai-platform"),
-    ("turn-stays-open:platform_terminal", "mb/platform", "mb-platform"),
+    ("turn-stays-open:platform_terminal", "mb/platform mb/run-id", "mb-platform"),
     ("closes-twice", "mb/platform", "mb-platform"),
     ("last-wins", "mai/late-after-result", "mai-late"),
     ("late-409", "mb/late-after-failed", "mb-late"),
@@ -161,7 +161,7 @@ def test_a_correct_receiver_keeps_every_rule_and_leaves_no_gap():
     [
         ("own-task-ids", "mb/red-line-task-id"),
         ("counts-refusals", "mb/red-line-token"),
-        ("one-url", "mb/red-line-t* mb/run-id"),
+        ("one-url", "mb/*token mb/red-line-task-id mb/run-id"),
         ("slow", "mb/race-result-and-platform"),
         ("omits-nulls", "mb/late-after-result mb/late-after-platform"),
         ("other-shapes", "mb/late-after-result"),
@@ -177,7 +177,7 @@ def test_a_receiver_that_shows_only_the_status_passes_with_the_rest_not_checked(
         suite = play(receiver.url, "mb/late-after-* mb/race-all", strict=True)
     assert verdict(suite) == (0, set())
     assert all(f"return `{field}`" in gaps(suite) for field in FIELDS if field != "closed_at")
-    assert suite.by_rule()["diagnostics-kept"].checked == 0
+    assert suite.by_rule()["diagnostics-kept"].checked == 0 and "mai-late" not in suite.by_rule()
 
 
 @pytest.mark.parametrize(
