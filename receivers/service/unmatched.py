@@ -58,7 +58,7 @@ def note(service: Service, stray: Stray, error: ErrorReply, base_url: str) -> No
         code=error.code,
         user_agent=stray.user_agent and storable(stray.user_agent, stray.token),
         received_at=now(),
-        detail=storable(detail, stray.token, limit=2000),
+        detail=storable(detail, None, limit=2000),
     )
     service.store.add_unmatched(request, run)
 

@@ -17,7 +17,7 @@ _SENTENCES = {
     "reading.",
     "no-transition": "If a job ends and its task has made no transition, the task is failed, or "
     "cancelled if the job was. The actor is then platform, and the event type is the job's.",
-    "default-user-agent": "An HTTP library's default User-Agent is accepted, with a warning.",
+    "default-user-agent": "check-sender warns of a User-Agent that is a library's default.",
 }
 ASSUMPTIONS = {
     **{id: Clause(id, "assumed", sentence) for id, sentence in _SENTENCES.items()},

@@ -52,9 +52,9 @@ def _facts(profile: Profile, reason_kinds: Sequence[str]) -> dict[str, list[Fact
     added = dict.fromkeys([*reason_kinds, *profile.reason_kinds])
     return {
         **{heading: callback(role) for role, heading in _ROLES.items()},
-        "Has a turn": [ruled("Yes" if profile.has_turn else "No")],
+        "Has a turn": [ruled("Yes") if profile.has_turn else ruled("No", "assumed")],
         "Enforces the red lines": [ruled("Yes", profile.red_lines)],
-        "Accepts these reason kinds": [
+        "Is known to accept these reason kinds": [
             ruled(f"`{REASON_KIND}`"),
             *(Fact(quote(kind), CONFIGURED) for kind in added if kind != REASON_KIND),
         ],

@@ -29,12 +29,18 @@ class Choice(NamedTuple):
     token: str = tokens.HIDDEN
 
 
+_CANCELLED = {
+    "state": "cancelled",
+    "terminal_actor": "user",
+    "terminal_event_type": "transition.cancel",
+    "terminal_summary": "the user cancelled the task",
+}
 CHOICES = {
     "update": Choice("update", "update"),
     "result": Choice("result", "result"),
     "failed": Choice("failed", "failed"),
     "platform": Choice("platform_terminal", "notice"),
-    "cancelled": Choice("platform_terminal, cancelled", "notice", None, {"state": "cancelled"}),
+    "cancelled": Choice("platform_terminal, cancelled", "notice", None, _CANCELLED),
     "token": Choice("the service token", "notice", "token", token=SERVICE_TOKEN),
     "state": Choice("state “canceled”", "notice", "state", {"state": "canceled"}),
     "reason": Choice(

@@ -23,12 +23,13 @@ LESSONS = {
     "What differs": (
         "Mai takes progress updates. An update makes the run `partial`, which is still open, so "
         "a notice after an update still closes the run. MB takes no updates, and it has a turn. "
-        "The four red lines are MB's, and we assume that Mai enforces them too."
+        "MB refuses a notice with a wrong token, state, reason kind or task id. These are the four "
+        "red lines, and we assume that Mai enforces them too."
     ),
     "What a turn is": (
-        "A turn is a second record that MB keeps open while it waits for a task. The notice "
-        "closes the run and its turn together (agreed), so a lost notice leaves both open. We "
-        "assume that `result` and `failed` close the turn too. Mai has no turn."
+        "A turn is a second thing that MB keeps open while it waits for a task. All that we know "
+        "is that the notice closes the run and its turn together (agreed), so a lost notice leaves "
+        "both open. We assume that `result` and `failed` close the turn too, and that Mai has none."
     ),
     "Why cancelled ends as failed": (
         "A run has only two closed statuses, `done` and `failed`, and a cancelled task is not "
@@ -39,7 +40,8 @@ LESSONS = {
 
 EXAMPLES = (
     "Each example shows what these receivers answer. In all of them, the path, a business "
-    "callback's body and the whole reply are assumed, except for the status code of a red line."
+    "callback's body and the whole reply are assumed, except for the status codes of MB's "
+    "red lines."
 )
 RED_LINES = (
     "A receiver refuses a notice that breaks one of these four rules. The mark beside a "

@@ -92,6 +92,7 @@ QUESTIONS = {
             "Does an agent report its own failure at a URL of its own, or at the result's URL?",
             "own-failed-url",
         ),
+        _ask("Must a notice close anything besides the run, as it does MB's turn?", "mai-platform"),
         *_FOR_BOTH_RECEIVERS,
     ],
     "MB": [

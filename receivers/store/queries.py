@@ -1,4 +1,4 @@
-"""Everything that the service asks of the database. No call hangs: it answers or raises a 503."""
+"""What the service asks of the database. Each call answers in time or raises a 503."""
 
 import re
 import secrets
@@ -31,7 +31,7 @@ from receivers.store.executor import AnySelect, Executor
 from receivers.store.tables import events, runs, unmatched
 
 MAX_UNMATCHED = 200
-_PATH_EVENTS = 500  # so that a run with a million events is drawn as quickly as any
+_PATH_EVENTS = 500  # The state diagram reads only this many, so a long run is drawn quickly.
 
 _RUN_COLUMNS = [*journal.LOCKED_COLUMNS, runs.c.created_at, runs.c.closed_at]
 _BRIEF_RUNS = select(*_RUN_COLUMNS, runs.c.brief_diagnostics)
@@ -70,7 +70,7 @@ class Store:
         return writer
 
     def add_run(self, run: RunRecord) -> bool:
-        """False if the id is in use."""
+        """Return False if the id is in use."""
         try:
             run.number = self._write(lambda connection: _insert_run(connection, run))
         except IntegrityError:
@@ -166,7 +166,7 @@ class Store:
         return [row[0] for row in self._read(select(start).where(chosen).order_by(events.c.seq))]
 
     def path(self, run: RunRecord) -> set[tuple[str, Status]]:
-        """Each rule that the run's first events came to, with the status it was in."""
+        """Each rule that the run's first events used, with the run's status before it."""
         moves = select(events.c.rule, events.c.status_before).distinct()
         first = (events.c.run_number == run.number) & (events.c.seq <= _PATH_EVENTS)
         return {(rule, status) for rule, status in self._read(moves.where(first))}
@@ -209,12 +209,13 @@ class Store:
         return Counter(dict(self._read(counts)))
 
     def probe(self) -> None:
-        """Commit a run and its removal: a locked or full database would still answer a read."""
+        """Add a run and remove it, because a locked or full database would still answer a read."""
 
         def work(connection: Connection) -> None:
             probe = RunRecord(f"probe {secrets.token_hex(8)}", "", None, "")
             number = _insert_run(connection, probe)
-            connection.execute(delete(runs).where(runs.c.number == number))  # reaches events too
+            # The delete cascades, so it tests the events table too.
+            connection.execute(delete(runs).where(runs.c.number == number))
 
         self._write(work)
         for writer in self._writers:  # Callbacks use another connection, which may be frozen.

@@ -84,7 +84,7 @@ runs = Table(
     Column("long_diagnostics", Document(dict[str, Any], dict)),
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_task", "task_id"),
-    Index("runs_by_token", "token_hash"),  # finds the run of a request that went to a wrong URL
+    Index("runs_by_token", "token_hash"),  # For finding the run of an unmatched request.
     Index("runs_by_status", "status", "number"),
     Index(
         "open_runs",
@@ -92,7 +92,7 @@ runs = Table(
         sqlite_where=text("closed_by IS NULL"),
         postgresql_where=text("closed_by IS NULL"),
     ),
-    sqlite_autoincrement=True,  # a deleted run's number is never handed to another
+    sqlite_autoincrement=True,  # A deleted run's number is never used again.
 )
 
 events = Table(
@@ -114,7 +114,7 @@ events = Table(
     Column("user_agent", Text),
     Column("body_size", BigInteger),
     Column("received_at", Instant, nullable=False),
-    Column("body", LargeBinary),  # last, so that SQLite reads the rest without it
+    Column("body", LargeBinary),  # This is last, so that SQLite can read the rest without it.
 )
 
 unmatched = Table(

@@ -12,13 +12,13 @@ _OPEN_NODE = 96
 
 class Node(NamedTuple):
     status: str
-    x: float  # of its centre
+    x: float  # This is its centre.
     width: float
 
 
 class Arrow(NamedTuple):
     rule: Rule
-    source: str | None  # None stands for all of the rule's sources
+    source: str | None  # None stands for all of the rule's sources.
     x1: float
     x2: float
 
@@ -26,8 +26,8 @@ class Arrow(NamedTuple):
 class Layout(NamedTuple):
     open_nodes: list[Node]
     closed_nodes: list[Node]
-    updates: list[Arrow]  # between open statuses; x1 == x2 is a loop
-    closings: list[Arrow]  # straight down
+    updates: list[Arrow]  # These join open statuses. One with x1 == x2 is a loop.
+    closings: list[Arrow]  # These point straight down.
     late: list[Rule]
     width: int = WIDTH
 

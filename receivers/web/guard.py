@@ -57,7 +57,7 @@ def check_same_origin(settings: Settings) -> None:
 def _check_admin_token(admin_token: str) -> None:
     sent = tokens.bearer(request.headers.get("Authorization"))
     if sent is None and request.authorization:
-        sent = request.authorization.password  # a browser sends it as a Basic password
+        sent = request.authorization.password  # A browser sends it as a Basic password.
     if sent is None or not tokens.matches(sent, tokens.digest(admin_token)):
         raise ControlError(
             "admin_token_required",

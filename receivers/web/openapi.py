@@ -79,7 +79,7 @@ class _Schemas:
 
 
 def document(
-    profiles: Mapping[str, Profile], reason_kinds: Sequence[str], root: str
+    profiles: Mapping[str, Profile], reason_kinds: Sequence[str], root: str = "/"
 ) -> dict[str, Any]:
     schemas = _Schemas()
     paths: dict[str, dict[str, Any]] = {}

@@ -15,7 +15,7 @@ def mount(app: Flask, public_url: str | None) -> None:
     the proxy sends it too, because it follows the same links.
     """
     path = urlsplit(public_url or "").path.rstrip("/")
-    prefix = unquote(path, "latin-1")  # WSGI holds the bytes of a path as Latin-1
+    prefix = unquote(path, "latin-1")  # WSGI holds the bytes of a path as Latin-1.
     if not prefix:
         return
     app.config["APPLICATION_ROOT"] = path

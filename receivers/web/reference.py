@@ -54,7 +54,6 @@ def add_views(pages: Blueprint, service: Service, record: Callable[[], dict[str,
             max_steps=MAX_STEPS,
             choices=CHOICES,
             played={name: ours.play(each, choices) for name, each in service.profiles.items()},
-            public_url=url,
         )
 
     @pages.get("/openapi.json")

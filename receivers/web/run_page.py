@@ -64,7 +64,7 @@ def add_views(pages: Blueprint, service: Service) -> None:
     @pages.get("/runs/<run_id>")
     def run(run_id: str) -> Response | str:
         record = service.run(run_id, brief=True)
-        if request.if_none_match.contains(version(record)):  # makes a live page's polls cheap
+        if request.if_none_match.contains(version(record)):  # This makes polling cheap.
             return Response(status=304)
         return render(record, filled_in(request.args, TimelineQuery))
 

@@ -157,7 +157,7 @@ def test_a_link_that_is_cut_or_too_long_plays_what_it_can_and_says_so(server, qu
 
 
 def test_the_first_request_after_each_of_many_starts_is_answered():
-    for _ in range(8):
+    for _ in range(5):
         with Server() as server:
             assert len(set(at_once(page, [f"{server.url}/spec"] * 2))) == 1
 

@@ -182,3 +182,20 @@ def test_diagnostics_keep_their_digits_and_their_characters(new_run, server, dig
     post(run, body=json.dumps(body).replace('"N"', digits).encode())
     facts = html.unescape(page(f"{server.url}/runs/{run.id}").partition('id="timeline"')[0])
     assert f">{digits}<" in facts and '{"原因": "满满' in facts
+
+
+@pytest.mark.parametrize("later", ["", '[profiles.zeta]\nlike = "mb"'], ids=["removed", "changed"])
+def test_a_run_stays_readable_when_its_profile_is_removed_or_changed(database, tmp_path, later):
+    config = tmp_path / "receivers.toml"
+    config.write_text('[profiles.zeta]\nlike = "mai"')
+    with Server(database=database, config=config) as server:
+        run = Client(server.url).create_run("zeta")
+        post(run, "delivery_result")
+    config.write_text(later)
+    with Server(database=database, config=config) as server:
+        post(run, url=f"{server.url}/wrong")
+        assert run.id in page(f"{server.url}/?profile=zeta")
+        text = page(f"{server.url}/runs/{run.id}")
+        assert "200 closed" in text and "POST /wrong" in text
+        assert ("is not configured" in text) == (not later) == ("Lost the token" not in text)
+        assert request("POST", f"{server.url}/runs/{run.id}", b"action=delete", FORM).status == 303

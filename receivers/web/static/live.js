@@ -52,6 +52,8 @@ async function load(url) {
   } catch {
     trouble = "The receivers do not answer.";
   }
+  // A proxy may answer with a page of its own, such as a sign-in form.
+  if (page && !page.getElementById("stale")) [page, trouble] = [null, "Reload it."];
   const words = trouble ? `This page is out of date. ${trouble}` : "";
   if (byId("stale").textContent !== words) byId("stale").textContent = words;
   return page;
@@ -59,7 +61,7 @@ async function load(url) {
 
 // Live pages. An update waits while it would disturb what the reader is using.
 const ROW = "[data-live] :is(tr, li)[id]";
-const livePart = (node) => (node.closest ? node : node.parentElement).closest("[data-live] [id], [data-live]");
+const livePart = (node) => (node.closest ? node : node.parentElement)?.closest("[data-live] [id], [data-live]");
 let pointed;
 addEventListener("pointerover", ({ pointerType, target }) => {
   pointed = pointerType === "mouse" ? target.closest(ROW) : null;
@@ -120,13 +122,20 @@ addEventListener("submit", (event) => {
 addEventListener("click", async ({ target }) => {
   if (!target.dataset.copy) return;
   const source = byId(target.dataset.copy);
+  const text = source.href ?? source.textContent;
+  let copied = true;
   try {
-    await navigator.clipboard.writeText(source.textContent);
+    await navigator.clipboard.writeText(text);
   } catch {
     getSelection().selectAllChildren(source);
-    if (!document.execCommand("copy")) return;
+    document.oncopy = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    copied = document.execCommand("copy");
+    document.oncopy = null;
   }
-  byId("copied").textContent = "Copied.";
+  byId("copied").textContent = copied ? "Copied." : "The browser did not allow copying.";
   setTimeout(() => (byId("copied").textContent = ""), 2000);
 });
 

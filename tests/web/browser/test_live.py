@@ -61,6 +61,15 @@ def test_selected_text_stays_until_the_reader_asks_for_the_update(page, server, 
     expect(page.locator("#events li")).to_have_count(25)
 
 
+def test_a_proxys_own_page_is_reported_and_the_updates_resume(page, own_server):
+    page.goto(own_server.url)
+    page.route(f"{own_server.url}/", lambda route: route.fulfill(body="<h1>Sign in</h1>"))
+    expect(page.locator("#stale")).to_contain_text("out of date")
+    page.unroute_all()
+    Client(own_server.url).create_run("mb", id="later")
+    expect(page.locator("#run-later")).to_be_visible()
+
+
 def test_a_frozen_or_stopped_server_is_reported_wherever_the_page_is_scrolled(page, database):
     with serving("--database", database) as server:
         for _ in range(25):
