@@ -6,17 +6,16 @@ import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 import duckdb
 
 from receivers.audit import formats
 from receivers.audit.engine import Engine, first_line
 from receivers.audit.exports import AuditError
-from receivers.audit.formats import MAX_ROW_BYTES, Source
+from receivers.audit.formats import MAX_ROW_BYTES, Header, Source
 from receivers.audit.renames import Names
 from receivers.support.text import quote
 
@@ -51,20 +50,44 @@ def read(engine: Engine, path: Path, label: str, names: Names, load: Callable[[S
         if not text.strip():
             raise AuditError(f"{label} is empty. Check that the export succeeded.")
 
-        is_json = bool(_STARTS_AS_JSON.match(text)) or path.suffix.lower() in (".json", ".jsonl")
-        if is_json:
-            source = partial(formats.json_source, engine, file, label, text, names)
-        else:
-            header = formats.find_header(text, names)
-            source = partial(formats.csv_source, file, label, header, names)
-            if header.rows_above:
-                _tidy(file, blank_lines=header.last_line)
-        try:
-            return load(source())
-        except duckdb.InvalidInputException:
-            # Copying is slow, so an ordinary file is tidied only if DuckDB refuses it.
-            _tidy(file, is_json=is_json)
-            return load(source())
+        if _STARTS_AS_JSON.match(text) or path.suffix.lower() in (".json", ".jsonl"):
+            return _read_json(
+                file, lambda: load(formats.json_source(engine, file, label, text, names))
+            )
+        header = formats.find_header(text, names)
+        return _read_csv(
+            file,
+            header,
+            lambda parallel: load(formats.csv_source(file, label, header, names, parallel)),
+        )
+
+
+def _read_json(file: Path, load: Callable[[], T]) -> T:
+    with suppress(duckdb.InvalidInputException):
+        return load()
+    # DuckDB refuses half an emoji, which a shortened summary may end with.
+    with _rewriting(file) as (lines, copy):
+        for line in lines:
+            copy.write(_JSON_ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], line))
+    return load()
+
+
+def _read_csv(file: Path, header: Header, load: Callable[[bool], T]) -> T:
+    """Read in parallel if DuckDB can. Otherwise, read a tidy copy on one thread."""
+    # DuckDB would silently drop a last row that is far over the size limit.
+    ends_well = b"\n" in formats.tail(file, MAX_ROW_BYTES).rstrip()
+    if ends_well and not header.rows_above:
+        # It refuses mixed line ends and lines of spaces, and may fail on quoted line breaks.
+        with suppress(duckdb.InvalidInputException, duckdb.NotImplementedException):
+            return load(True)
+    with _rewriting(file) as (lines, copy):
+        skipped = header.last_line if header.rows_above else 0
+        for number, line in enumerate(lines):  # Blank lines keep the row numbers in errors right.
+            copy.write("\n" if number < skipped or line.isspace() else line)
+        # On one thread, DuckDB silently drops everything after a quote that is never closed.
+        # This row is empty for us, but its own quote turns an open one into an error.
+        copy.write('\n"\N{NO-BREAK SPACE}"' + header.delimiter * (len(header.names) - 1) + "\n")
+    return load(False)
 
 
 def _fetch(path: Path, file: Path) -> None:
@@ -78,16 +101,14 @@ def _fetch(path: Path, file: Path) -> None:
             file.symlink_to(path.resolve())
 
 
-def _tidy(file: Path, *, blank_lines: int = 0, is_json: bool = False) -> None:
-    """Replace our link with a copy that has one kind of line end, and nothing on its empty rows."""
-    with file.open(encoding="utf-8-sig", errors="surrogateescape") as lines:
+@contextmanager
+def _rewriting(file: Path) -> Iterator[tuple[Iterator[str], TextIO]]:
+    """The file's lines, with one kind of line end, and a new file in place of our link to it."""
+    with file.open(encoding="utf-8-sig", errors="surrogateescape") as old:
         file.unlink()
-        with file.open("x", encoding="utf-8", errors="surrogateescape") as copy:
-            # A list in JSON may be one line that does not fit in memory.
-            for number, line in enumerate(iter(lambda: lines.readline(MAX_ROW_BYTES), "")):
-                if is_json:  # DuckDB refuses half an emoji, which a shortened summary may have
-                    line = _JSON_ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], line)
-                copy.write("\n" if number < blank_lines or line.isspace() else line)
+        with file.open("x", encoding="utf-8", errors="surrogateescape") as new:
+            # A long line comes in pieces, because a list in JSON may be one line of any size.
+            yield iter(lambda: old.readline(MAX_ROW_BYTES), ""), new
 
 
 @contextmanager

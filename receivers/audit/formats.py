@@ -41,6 +41,12 @@ class Header(NamedTuple):
     rows_above: list[list[str]]
 
 
+def tail(file: Path, size: int) -> bytes:
+    with file.open("rb") as opened:
+        opened.seek(max(file.stat().st_size - size, 0))
+        return opened.read()
+
+
 def parquet_source(engine: Engine, file: Path) -> Source:
     table = "read_parquet($file, binary_as_string = true, hive_partitioning = false)"
     header = [row[0] for row in engine.all(f"DESCRIBE FROM {table}", file=str(file))]
@@ -50,11 +56,9 @@ def parquet_source(engine: Engine, file: Path) -> Source:
 
 def json_source(engine: Engine, file: Path, label: str, head: str, names: Names) -> Source:
     is_array = head.lstrip().startswith("[")
-    if is_array:
-        with file.open("rb") as opened:
-            opened.seek(max(file.stat().st_size - 4096, 0))
-            if not opened.read().rstrip().endswith(b"]"):  # DuckDB accepts a cut after a comma
-                raise AuditError(f"{label} does not end with the ] of its list. Is it cut short?")
+    # DuckDB would accept a list that is cut off after a comma.
+    if is_array and not tail(file, 4096).rstrip().endswith(b"]"):
+        raise AuditError(f"{label} does not end with the ] of its list. Is it cut short?")
     objects = "read_json_objects($file, format = $format, hive_partitioning = false)"
     parameters: dict[str, object] = {
         "file": str(file),
@@ -94,7 +98,7 @@ def find_header(text: str, names: Names) -> Header:
     return max(candidates, key=fit)
 
 
-def csv_source(file: Path, label: str, header: Header, names: Names) -> Source:
+def csv_source(file: Path, label: str, header: Header, names: Names, parallel: bool) -> Source:
     """If there are rows above the header, the caller must have blanked them and the header."""
     for place in names.places(header.names).get(names.export.value_column, []):
         for row in header.rows_above:
@@ -109,12 +113,13 @@ def csv_source(file: Path, label: str, header: Header, names: Names) -> Source:
         FROM read_csv(
             $file, columns = $columns, delim = $delimiter, header = $has_header,
             quote = '"', escape = '"', auto_detect = false, strict_mode = true,
-            max_line_size = {MAX_ROW_BYTES}, hive_partitioning = false
+            max_line_size = {MAX_ROW_BYTES}, parallel = $parallel, hive_partitioning = false
         )"""
     parameters = {
         "file": str(file),
         "columns": columns,
         "delimiter": header.delimiter,
+        "parallel": parallel,
         "has_header": not header.rows_above,
     }
     title_rows = sum(any(map(str.strip, row)) for row in header.rows_above)

@@ -4,6 +4,7 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import junitparser
@@ -67,6 +68,14 @@ def test_each_notice_closes_its_run_and_the_audit_sends_nothing(own_server, tmp_
     done = cli(*command, "--json")
     assert (done.returncode, json.loads(done.stdout)["findings"]) == (0, [])
     assert notices.read_text() == "" and runs["a"].token not in done.stdout
+
+
+def test_grace_is_read_as_a_duration():
+    ends = {"63e5": time.time() - 2 * 3600, "7a01": time.time() - 4 * 3600}
+    rows = "".join(f"{id},failed,{end}\n" for id, end in ends.items())
+    done = cli("audit", "--tasks", "/dev/stdin", "--runs", RUNS, "--grace", "1h120m", "--json", input=f"task_id,state,ended_at\n{rows}")  # fmt: skip
+    report = json.loads(done.stdout)
+    assert (report["tasks_in_grace"], report["counts"]["left_open"]) == (1, 1)
 
 
 def test_an_id_stays_text_in_the_terminal_and_in_junit(tmp_path):

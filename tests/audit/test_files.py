@@ -77,11 +77,20 @@ def test_a_broken_row_far_into_the_file_is_not_skipped(refusal):
     assert 'row 50002 ("t1,done,x") does not have' in refusal(f"task_id,state\n{rows}t1,done,x\n")
 
 
+@pytest.mark.parametrize("ending", ["", "t,done,x"])
+def test_a_large_file_whose_summaries_look_like_rows(audit, ending):
+    summary = "t,done,x\n" * 1000 + ending
+    rows = "".join(f'n{number},done,"{summary}"\n' for number in range(1000))
+    result = audit(CSV + rows, RUNS)
+    assert (result.found, result.tasks) == (FOUND, 1003)
+
+
 BROKEN = {
     "is empty": b" \n",
     'row 3 ("00042,done") does not have the 3 fields': CSV.replace("done,", "done"),
     'row 2 ("63e5,failed,bo,om") does not have the 3 fields': CSV.replace("boom", "bo,om"),
     "quote that is not closed": CSV.replace("boom", '"boom'),
+    'row 5 ("t4,failed,\\"cut") has a quote': CSV + 't4,failed,"cut',
     "UTF-16": CSV.encode("utf-16"),
     ".xlsx": b"PK\x03\x04\x14\x00\x06\x00",
     "is not UTF-8": CSV.replace("boom", "é").encode("latin-1"),
@@ -99,6 +108,10 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(refusal, tmp_path, w
     message = refusal(BROKEN[words], RUNS)
     assert words in message and message.startswith(str(tmp_path / "tasks"))
     assert "\n" not in message and "receivers-audit-" not in message
+
+
+def test_a_huge_last_row_is_not_dropped(refusal):
+    assert "over the limit" in refusal(CSV + "t4,failed," + "x" * 33_000_000, RUNS)
 
 
 def test_a_missing_file_and_a_folder_are_named(refusal, tmp_path):
