@@ -4,9 +4,11 @@ sh          must succeed, unless its last line ends in `# exits N`
 sh serve    must start a server that answers /healthz
 sh install  is run by test_install.py
 text        has lines that the block before must have printed, in order; … matches anything
+mermaid     is a picture
 X file=F    is saved as F for the blocks that follow
 """
 
+import json
 import os
 import re
 import shutil
@@ -16,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+from receivers.protocol import samples
 from receivers.support.processes import process_group
 from tests.helpers import ROOT, code_blocks, eventually, free_port, is_up
 
@@ -59,7 +62,7 @@ def test_every_example_works(page, own_server, database, tmp_path):
                 for line in code.splitlines()
             ]
             assert re.search("(?s:.*)".join(lines), output), code + output
-        elif info != "sh install":
+        elif info not in ("sh install", "mermaid"):
             file = tmp_path / info.split(" file=")[1]
             file.parent.mkdir(exist_ok=True)
             file.write_text(code)
@@ -75,3 +78,8 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
             ]
+
+
+def test_the_readmes_notice_is_the_one_that_the_product_sends():
+    [text] = [code for info, code in code_blocks(ROOT / "README.md") if "notice.json" in info]
+    assert json.loads(text) == samples.notice("task_63e5", "first")

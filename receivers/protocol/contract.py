@@ -99,9 +99,9 @@ SENDER_RULES = {
     **_clauses(
         "assumed",
         {
-            "retry-manners": "Limit the number of retries, and use backoff and jitter. Send the same "
-            "body each time. Honour Retry-After. Also retry 408 and 429, but no other 4xx. Do not "
-            "follow a redirect.",
+            "retry-manners": "Limit the number of retries, and use backoff and jitter. Send the "
+            "same body each time. Honour Retry-After. Also retry 408 and 429, but no other 4xx. "
+            "Do not follow a redirect.",
             "timeout": f"Stop waiting for a reply after at most {REPLY_TIMEOUT} s.",
             "survive-restart": "Deliver a notice that is due even if the sender crashes, before "
             "the first attempt or between two.",
@@ -117,7 +117,8 @@ WARNINGS = _clauses(
     {
         "missing_user_agent": "A callback should carry a User-Agent.",
         "content_type_not_json": "The Content-Type should be JSON.",
-        "trailing_slash": "The URL should have no trailing slash. Such a request is served, not redirected.",
+        "trailing_slash": "The URL should have no trailing slash. Such a request is served, not "
+        "redirected.",
         "doubled_slash": "The path should start with one slash, not two.",
         "missing_diagnostics": "No diagnostic should be absent or null.",
         "non_string_diagnostics": "Each diagnostic should be a string.",
