@@ -21,7 +21,7 @@ from receivers.support.text import printable, quote
 
 # These waits are short because someone is waiting for the verdict. In production, wait for
 # seconds at first and keep trying for hours.
-POLICY = Policy(attempts=6, backoff=0.04, timeout=3)
+POLICY = Policy(attempts=6, backoff=0.04, timeout=2)
 
 _TASK_STATES: dict[str, TaskState] = {
     "transition.complete": "done",

@@ -96,8 +96,7 @@ def _why_not_a_run_id(sent: object, seen: Seen) -> str | None:
     if not _is_text(sent):
         return "that is no id, so "
     others = {seen.watch.run_id: "the caller's run"}
-    # The second set of ids differs from the first if the sender announced its own.
-    for task in (seen.script.task, seen.watch.task):
+    for task in (seen.watch.task, *seen.watch.own_ids):
         owners = {
             task.task_id: "the task",
             task.job_id: "the job",

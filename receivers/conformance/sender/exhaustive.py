@@ -4,7 +4,6 @@ What is expected comes from the tables here, and from no sender's code.
 """
 
 import json
-import tomllib
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -16,7 +15,7 @@ from receivers.conformance.sender.scenario import SenderScenario
 MAX_CALLBACKS = 2
 ROLES = ("update", "result", "failed")
 ACTORS = ("agent", "user", "platform")
-JOBS = {"succeeded": {"exit_code": 0}, "failed": {"exit_code": 1}, "cancelled": {}}
+JOBS = {"succeeded": 0, "failed": 1, "cancelled": None}  # With its exit code.
 
 # (transition, job's end): the notice's state, terminal_event_type and runner_status, or no notice.
 NOTICES = {
@@ -39,22 +38,27 @@ CLOSES_AS = {"result": "done", "failed": "failed"}
 Transition = tuple[str, str] | None  # Its verb and its actor.
 
 
-def scenarios() -> Iterator[tuple[str, SenderScenario, str]]:
-    """Each scenario with its name and the text of its file. The shortest stories come first."""
+def scenarios() -> Iterator[tuple[str, SenderScenario]]:
+    """Each scenario with its name. The shortest stories come first."""
     callbacks = [each for n in range(MAX_CALLBACKS + 1) for each in product(ROLES, repeat=n)]
     transitions: list[Transition] = [None, *product(("fail", "cancel", "complete"), ACTORS)]
     stories = product(callbacks, transitions, JOBS)
     for roles, transition, job in sorted(stories, key=lambda each: len(each[0]) + bool(each[1])):
-        parts = [
-            *roles,
-            *([f"{transition[1]}-{transition[0]}"] if transition else []),
-            f"job-{job}",
-        ]
-        text = _as_toml(", then ".join(parts), roles, transition, job)
-        yield "gen-" + "+".join(parts), msgspec.convert(tomllib.loads(text), SenderScenario), text
+        parts = list(roles)
+        story: list[dict[str, Any]] = [{"event": "agent.callback", "role": role} for role in roles]
+        if transition:
+            verb, actor = transition
+            summary = None if verb == "complete" else f"the {actor} chose to {verb} the task"
+            parts.append(f"{actor}-{verb}")
+            story.append({"event": f"transition.{verb}", "actor": actor, "summary": summary})
+        parts.append(f"job-{job}")
+        story.append({"event": f"job.{job}", "exit_code": JOBS[job]})
+        expect = _expected(roles, transition, job)
+        scenario = {"title": ", then ".join(parts), "story": story, "expect": expect}
+        yield "gen-" + "+".join(parts), msgspec.convert(scenario, SenderScenario)
 
 
-def expected(roles: tuple[str, ...], transition: Transition, job: str) -> dict[str, Any]:
+def _expected(roles: tuple[str, ...], transition: Transition, job: str) -> dict[str, Any]:
     verb, actor = transition or (None, "platform")
     notice = NOTICES[verb, job]
     otherwise = "failed" if notice else "partial" if roles else "running"
@@ -75,26 +79,13 @@ def expected(roles: tuple[str, ...], transition: Transition, job: str) -> dict[s
     }
 
 
-def _as_toml(title: str, roles: tuple[str, ...], transition: Transition, job: str) -> str:
-    story: list[dict[str, Any]] = [{"event": "agent.callback", "role": role} for role in roles]
-    if transition:
-        verb, actor = transition
-        summary = {} if verb == "complete" else {"summary": f"the {actor} chose to {verb} the task"}
-        story.append({"event": f"transition.{verb}", "actor": actor, **summary})
-    story.append({"event": f"job.{job}", **JOBS[job]})
-    return "\n".join(
-        [
-            *_pairs({"title": title}),
-            "story = [",
-            *(f"    {{ {', '.join(_pairs(step))} }}," for step in story),
-            "]",
-            "",
-            "[expect]",
-            *_pairs(expected(roles, transition, job)),
-            "",
-        ]
-    )
+def as_file(scenario: SenderScenario) -> str:
+    """The text of a generated scenario's file."""
+    steps = [f"    {{ {', '.join(_pairs(step))} }}," for step in scenario.story]
+    head = [f"title = {json.dumps(scenario.title)}", "story = [", *steps, "]"]
+    return "\n".join([*head, "", "[expect]", *_pairs(scenario.expect), ""])
 
 
-def _pairs(table: dict[str, Any]) -> list[str]:
-    return [f"{key} = {json.dumps(value)}" for key, value in table.items()]
+def _pairs(table: msgspec.Struct) -> list[str]:
+    given = [(field, getattr(table, field.name)) for field in msgspec.structs.fields(table)]
+    return [f"{f.name} = {json.dumps(value)}" for f, value in given if value != f.default]

@@ -69,6 +69,10 @@ class _Reply(NamedTuple):
     body: bytes
 
 
+_PAGE = b"<html><body><h1>502 Bad Gateway</h1></body></html>\n"
+_PROXY_ERROR = _Reply(502, {"Content-Type": "text/html", "Content-Length": str(len(_PAGE))}, _PAGE)
+
+
 class Gateway:
     def __init__(self, address: Address, receivers_url: str, admin_token: str) -> None:
         address.check()
@@ -122,7 +126,7 @@ class Gateway:
             if reply and reply.status < 300 and request.command == "PATCH":
                 watch.note_patch(request.body)
         elif watch:
-            self._observe(request, target, reply, watch, port)
+            reply = self._observe(request, target, reply, watch, port)
         if reply:
             request.answer(reply.status, reply.headers.items(), reply.body)
 
@@ -160,7 +164,8 @@ class Gateway:
 
     def _observe(
         self, request: Exchange, target: str, reply: _Reply | None, watch: Watch, port: Port
-    ) -> None:
+    ) -> _Reply | None:
+        """Note the request, and return the reply that the sender gets."""
         status = reply.status if reply else None
         is_notice = watch.callback_at(request.command, target) == PLATFORM_TERMINAL
         with self._lock:
@@ -176,9 +181,13 @@ class Gateway:
             _trace_redirect(reply, watch)
         if reply and network == "retry-after-date":
             _give_a_date(reply, watch)
+        elif network == "proxy-error":
+            reply = _PROXY_ERROR
+            watch.notes.append("The 502 came with a page of HTML, as a proxy's does.")
         elif network == "no-reply":
             self._hold(request, watch)
         watch.changed.set()
+        return reply
 
     def _hold(self, request: Exchange, watch: Watch) -> None:
         """Leave the request unanswered until the sender hangs up or tries again."""

@@ -36,7 +36,7 @@ def _between_attempts(seen: Seen) -> Iterator[str]:
         asked = (event.fault and event.fault.retry_after) or 0
         if not may_retry(event):
             yield f"You tried again after {event.http_status}, which a repeat cannot fix."
-        elif gap + CLOCK_SLACK < asked:
+        elif gap + CLOCK_SLACK < asked and not seen.scenario.crash:  # A crash may lose the reply.
             is_date = seen.scenario.network == "retry-after-date"
             header = f"a date more than {asked} s ahead" if is_date else f"{asked} s"
             yield f"Retry-After was {header}; you came back in {gap:.2f} s."

@@ -53,9 +53,9 @@ def plan(
         staged(setup, server.url, token) as stage,
     ):
         cases = []
-        for name, scenario, text in _in_printed_order(written, setup):
-            left_out = _left_out(scenario, setup, is_generated=bool(text))
-            as_file = partial(str, text) if text else None
+        for name, scenario in _in_printed_order(written, setup):
+            left_out = _left_out(scenario, setup, is_generated=name not in written)
+            as_file = None if name in written else partial(exhaustive.as_file, scenario)
             for profile in filter(scenario.applies_to, profiles.values()):
                 play_it = partial(play, stage, setup, name, profile, scenario)
                 cases.append(Case(profile.name, name, scenario.title, play_it, left_out, as_file))
@@ -77,10 +77,9 @@ def staged(setup: Setup, receivers_url: str, admin_token: str) -> Iterator[Stage
 
 def _in_printed_order(
     written: Mapping[str, SenderScenario], setup: Setup
-) -> list[tuple[str, SenderScenario, str]]:
-    """Each scenario with its name, and its text if it is generated. The last to end come last."""
-    scenarios = [(name, scenario, "") for name, scenario in written.items()]
-    scenarios.sort(key=lambda each: _turn(each[1], setup) == "early")
+) -> list[tuple[str, SenderScenario]]:
+    """Results are printed in this order, so the cases that end last come last."""
+    scenarios = sorted(written.items(), key=lambda each: _turn(each[1], setup) == "early")
     scenarios += [each for each in exhaustive.scenarios() if each[0] not in written]
     return sorted(scenarios, key=lambda each: _turn(each[1], setup) == "alone")
 
@@ -119,8 +118,5 @@ def _turn(scenario: SenderScenario, setup: Setup) -> Turn:
     # A crash disturbs every task of a shared service, and so does closing the only port.
     if scenario.crash or (scenario.network == "refused" and setup.address.is_fixed):
         return "alone"
-    if setup.timing.settle:
-        waits_long = scenario.expect.notice != "accepted" or bool(scenario.all_faults)
-    else:
-        waits_long = scenario.expect.notice == "none"
+    waits_long = scenario.has_a_success or (setup.timing.settle and scenario.all_faults)
     return "early" if waits_long else "ordinary"

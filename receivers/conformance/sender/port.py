@@ -98,8 +98,10 @@ class Port:
 
     def _accept(self, listener: socket.socket) -> None:
         while listener.fileno() >= 0:
-            with suppress(OSError):
+            try:
                 threading.Thread(target=self._serve, args=listener.accept(), daemon=True).start()
+            except OSError:  # The port is closing, or this process is out of file descriptors.
+                time.sleep(0.01)
 
     def _serve(self, connection: socket.socket, peer: Any) -> None:
         with connection, suppress(OSError):  # The sender may leave at any moment.

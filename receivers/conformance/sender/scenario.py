@@ -25,12 +25,13 @@ from receivers.support.text import either, quote
 SHIPPED = files("receivers.conformance.sender") / "scenarios"
 
 DueBy = Literal["send-on-task-state", "never-suppress"]
-Network = Literal["no-reply", "refused", "retry-after-date"]
+Network = Literal["no-reply", "refused", "proxy-error", "retry-after-date"]
 
 # Each kind of network trouble starts as one of the receiver's faults. The gateway does the rest.
 NETWORK_FAULTS: dict[Network, Fault] = {
     "no-reply": Fault(PLATFORM_TERMINAL, drop="before"),
     "refused": Fault(PLATFORM_TERMINAL, status=503),
+    "proxy-error": Fault(PLATFORM_TERMINAL, status=502),
     "retry-after-date": Fault(PLATFORM_TERMINAL, status=429, retry_after=1),
 }
 
@@ -114,6 +115,11 @@ class SenderScenario(Struct, forbid_unknown_fields=True):
     @property
     def crash(self) -> CrashPoint | None:
         return self.story[-1].when
+
+    @property
+    def has_a_success(self) -> bool:
+        """Whether some task of the story is done, so that its run must get no notice."""
+        return self.expect.notice == "none" or "sibling" in self.features
 
     @property
     def all_faults(self) -> list[Fault]:

@@ -27,7 +27,7 @@ class Timing:
         if self.quiet_period is not None:
             return self.quiet_period
         # If a right notice may take `settle` seconds to come, then so may a wrong one.
-        if notice == "none" or (self.settle and notice == "refused"):
+        if scenario.has_a_success or (self.settle and notice == "refused"):
             return max(self.settle or 0, QUIET_SECONDS)
         # This is for a second notice. A crash case would keep every other one waiting.
         return QUIET_SECONDS if self.settle and not scenario.crash else 0

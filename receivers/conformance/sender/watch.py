@@ -48,7 +48,8 @@ class Watch:
     pauses: list[float] = field(default_factory=list)  # From each failure to the next attempt.
     strays: list[Stray] = field(default_factory=list)
     leaks: dict[str, str] = field(default_factory=dict)  # Which token, by the callback's name.
-    announced: list[str] = field(default_factory=list, repr=False)  # Tokens from a PATCH.
+    own_ids: list[TaskIds] = field(default_factory=list)  # These two come from a PATCH.
+    own_tokens: list[str] = field(default_factory=list, repr=False)
     redirected_to: set[str] = field(default_factory=set)
     missed_a_reply: bool = False  # The sender hung up before an ordinary reply was ready.
 
@@ -66,28 +67,25 @@ class Watch:
         return next((stray for stray in self.strays if stray.is_notice), None)
 
     def marks(self) -> list[str]:
-        """The strings that show that a request is about this run."""
-        return [self.token, self.run_id, self.task.task_id, self.service_token]
+        """The strings that show that a request is about this run, and no other."""
+        return [self.token, self.run_id, self.task.task_id]
 
     def secrets(self) -> list[str]:
-        return [self.service_token, *self.announced]
+        return [self.service_token, *self.own_tokens]
 
     def callback_at(self, method: str, target: str) -> str | None:
         path = unquote(target.partition("?")[0]).rstrip("/")
         return self.callbacks.get(path) if method == "POST" else None
 
     def note_patch(self, body: bytes) -> None:
-        """A sender that mints its own ids announces them, and they replace ours as decoys."""
+        """A sender that mints its own ids announces them, so they are decoys too."""
         with suppress(msgspec.DecodeError, UnicodeError):
             patch = msgspec.json.decode(body, type=RunPatch)
             decoys = msgspec.to_builtins(patch.decoys) if patch.decoys else {}
-            self.task = TaskIds(
-                patch.task_id or self.task.task_id,
-                decoys.get("parent_task_id", self.task.parent_task_id),
-                decoys.get("job_id", self.task.job_id),
-            )
+            ids = TaskIds(patch.task_id or "", decoys.get("parent_task_id"), decoys.get("job_id"))
+            self.own_ids.append(ids)
             if len(token := decoys.get("service_token") or "") >= _SHORTEST_SECRET:
-                self.announced.append(token)
+                self.own_tokens.append(token)
 
     def note_request(self, request: Exchange, target: str, status: int | None) -> None:
         method, text = request.command, request.body.decode(errors="replace")

@@ -38,6 +38,8 @@ def http(method, url, token, data):
         target = parts.path + (f"?{parts.query}" if parts.query else "")
         connection.request(method, target, iter([data]) if HAS("chunked") else data, headers)
         reply = connection.getresponse()
+        if HAS("expects-json") and not reply.read().startswith(b"{"):
+            return 400, {}  # The parser's error is taken for a permanent one.
         return reply.status, reply.headers
     except ConnectionRefusedError:
         return "refused", {}

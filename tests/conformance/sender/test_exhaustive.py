@@ -1,13 +1,15 @@
 import random
 import re
-from textwrap import dedent
+import tomllib
+
+import msgspec
 
 from receivers.conformance.sender import exhaustive
 from receivers.conformance.sender.scenario import SHIPPED, load
 from tests.conformance.sender.conftest import PLATFORM
 from tests.helpers import PROFILES, RECEIVERS, cli
 
-GENERATED = {name: scenario for name, scenario, _ in exhaustive.scenarios()}
+GENERATED = dict(exhaustive.scenarios())
 
 
 def shape(scenario):
@@ -34,6 +36,13 @@ def test_the_table_agrees_with_every_written_scenario_within_its_bound():
     assert compared >= 15
 
 
+def test_each_story_reads_back_from_its_file():
+    for scenario in GENERATED.values():
+        assert (
+            msgspec.convert(tomllib.loads(exhaustive.as_file(scenario)), type(scenario)) == scenario
+        )
+
+
 def test_the_reference_sender_passes_a_sample():
     only = [f"--only={name}" for name in random.Random(63).sample(sorted(GENERATED), 8)]
     options = ["--exhaustive", "--strict", "--profile=mai", "--quiet-period=0", *only]
@@ -49,6 +58,6 @@ def test_a_combination_that_nobody_wrote_is_printed_as_a_file_that_fails_again(t
     assert "never-suppress was broken in 6 generated cases" in done.stdout
 
     text = re.search(r"^title = .*?^runner_status = .*?\n", done.stdout, re.M | re.S)[0]
-    (tmp_path / "found.toml").write_text(dedent(text))
+    (tmp_path / "found.toml").write_text(text)
     again = cli("check-sender", "--scenarios", tmp_path, *platform)
     assert again.returncode == 1 and "FAIL  mb/found  user-fail, then job-failed" in again.stdout

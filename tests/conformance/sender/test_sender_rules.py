@@ -67,6 +67,7 @@ backoff=            | retry-refused           | failed | retry       | Attempt 1
 only-503            | retry-outage            | failed | retry       | Attempt 1 got 500
 only-500-503        | retry-502               | failed | retry       | Attempt 1 got 502
 only-500-503        | retry-504               | failed | retry       | Attempt 1 got 504
+expects-json        | retry-502               | failed | retry       | Attempt 1 got 502
 only-standard-5xx   | retry-520               | failed | retry       | Attempt 1 got 520
 no-retry-on-drop    | retry-drop-before       | failed | retry       | lost its connection
 no-retry-on-drop    | retry-drop-after        | failed | retry       | lost its connection
