@@ -82,8 +82,9 @@ def _read_csv(file: Path, header: Header, load: Callable[[bool], T]) -> T:
             return load(True)
     with _rewriting(file) as (lines, copy):
         skipped = header.last_line if header.rows_above else 0
+        filler = " \t\n\N{NO-BREAK SPACE}" + header.delimiter
         for number, line in enumerate(lines):  # Blank lines keep the row numbers in errors right.
-            copy.write("\n" if number < skipped or line.isspace() else line)
+            copy.write("\n" if number < skipped or not line.strip(filler) else line)
         # On one thread, DuckDB silently drops everything after a quote that is never closed.
         # This row is empty for us, but its own quote turns an open one into an error.
         copy.write('\n"\N{NO-BREAK SPACE}"' + header.delimiter * (len(header.names) - 1) + "\n")

@@ -92,6 +92,7 @@ def _create(engine: Engine, label: str, names: Names, source: Source) -> Loaded:
         CREATE TABLE {export.name} AS
         WITH raw AS (
             SELECT {cells} FROM ({source.query})
+            -- Only empty rows are dropped. Looking at the id first saves time.
             WHERE CASE WHEN ascii(c{places[id_column]}) BETWEEN 33 AND 126 THEN true ELSE filled END
         ), parsed AS (
             SELECT *, {"seconds(raw_ended_at) AS ended_at," if export == TASKS else ""}

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import click
 import msgspec
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from receivers.cli import options
@@ -236,20 +236,12 @@ def _echo_fields(fields: dict[str, object]) -> None:
 
 
 def _echo_table(found: list[Run]) -> None:
-    headings = ("Profile", "Status", "Closed by / why open", "Refusals", "Created (UTC)")
-    table = Table(Column("Run", no_wrap=True), *headings, "Task id", box=None, pad_edge=False)
+    headings = ("Run", "Profile", "Status", "Closed by / why open", "Refusals", "Created (UTC)")
+    table = Table(*headings, "Task id", box=None, pad_edge=False)
     for run in found:
-        cells = (
-            *(run.id, run.profile, run.status, run.closed_by or run.diagnosis),
-            *(
-                str(run.refusals),
-                f"{run.created_at:%Y-%m-%d %H:%M:%S}",
-                run.task_id or "(not bound)",
-            ),
-        )
+        cells = [run.id, run.profile, run.status, run.closed_by or run.diagnosis, str(run.refusals)]
+        cells += [f"{run.created_at:%Y-%m-%d %H:%M:%S}", run.task_id or "(not bound)"]
         style = None if run.closed_by else "yellow"
         table.add_row(*(Text(printable(cell)) for cell in cells), style=style)
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # A script that reads from a pipe expects one line for each run.
-    console.print(table)
+    # Fitting the table to a narrow terminal would cut the ids short, and people copy them.
+    Console(width=1000).print(table)

@@ -26,7 +26,7 @@ SAVED = {
     "mixed line ends": CSV.replace("\n", "\r\n", 2),
     "quoted line breaks": CSV.replace("done,", 'done,"a, ""b""\r\n\nt9,done,"'),
     "title": '[Export] Tasks, by state\n"two\nlines",,\n\n' + CSV,
-    "empty rows": "\n" + CSV.replace("\n", "\n\n  \n,,\n"),
+    "empty rows": "\n" + CSV.replace("\n", "\n\n  \n,\n,,\n"),
     "spaces and case": CSV.replace("task_id,state", "TASK ID, State ").replace("63e5,failed", "\t63e5\u00a0, FAILED "),
     "other columns": "x,state,,taskId,summary\n1,failed,,63e5,boom\n2,done,,00042,\n3,running,,t3,",
     "gzip": gzip.compress(CSV.encode()),
