@@ -101,7 +101,7 @@ class Control(ABC):
             data, source = self._read(run)
         answer = _parse(data, source)
         status = _convert(answer, _Status, source).status
-        # A field of another shape is the service's own affair, so it counts as absent.
+        # A service may use one of these names for something else. It then counts as absent.
         fields = {
             name: answer[name]
             for name, field in FIELDS.items()

@@ -31,7 +31,7 @@ _WITHOUT = {
 
 
 def fitted(step: Step, request: Request, run: OpenedRun, shares_url: bool) -> Step:
-    """The step, less what we cannot demand of this receiver's kind of ids and URLs."""
+    """Relax what a refusal must look like, where this receiver's ids or URLs call for it."""
     written = step.written
     if written.http_status is not None or not step.is_refusal:
         return step
@@ -68,7 +68,7 @@ def of_reply(step: Step, delivery: Delivery) -> Iterator[Finding]:
 def not_yet(
     step: Step, profile: Profile, request: Request, before: Snapshot, now: Snapshot
 ) -> Iterator[Finding]:
-    """The changes that an accepted callback must make, and that cannot be seen so far."""
+    """A finding for each change that the callback must make, and that cannot be seen yet."""
     if step.before != "open":
         yield from unrecorded(str(step), step.clause, before, now, 1)
     elif now.standing != step.after:
@@ -109,14 +109,14 @@ def unrecorded(
 
 
 def overdone(step: Step, delivery: Delivery, before: Snapshot, now: Snapshot) -> Iterator[Finding]:
-    """The changes that the callback must not make."""
+    """A finding for each change that the callback made, and must not make."""
     if step.moves_run and step.after != "open":
         yield from closed_twice(str(step), step.closing_clause, now)
         return
     # A status that moves shows that the callback was applied, whatever the reply said.
     applied = step.clause if step.before == "open" else step.state_clause
     if now.standing != step.after:
-        if not step.moves_run:  # For an update, not_yet() has said so.
+        if not step.moves_run:  # For an update, not_yet() reports this.
             yield wrong_status(f"After {step}", applied, now, step.after)
         return
     clause = applied if delivery.is_accepted else ASSUMED["refusal-changes-nothing"]

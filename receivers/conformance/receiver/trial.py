@@ -145,7 +145,8 @@ class Trial:
         step = judging.fitted(step, request, self.run, shares_url)
         findings = [*judging.of_reply(step, delivery), *self._judge_run(step, delivery)]
         findings += self._judge_others(step, others)
-        if step.clause.id in self.notes.result.broken():  # An open run did not refuse it either.
+        # If an open run broke this rule too, a warning about closed runs would add nothing.
+        if step.clause.id in self.notes.result.broken():
             findings = [each for each in findings if each.clause is not ASSUMED["closed-runs-too"]]
 
         self.notes.add(findings)
