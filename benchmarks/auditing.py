@@ -1,6 +1,6 @@
 """`receivers audit` on 3 million tasks and 3 million runs, against a script on the csv module.
 
-`python -m benchmarks.auditing` audits ten times as many, once. It needs about 12 GB of disk.
+`python -m benchmarks.auditing` audits ten times as many, once. It needs about 13 GB of disk.
 """
 
 import json
