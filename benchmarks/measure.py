@@ -40,19 +40,10 @@ class Running:
         headers = {"Authorization": f"Bearer {token}"}
         return HTTP.request("POST", self.url + path, json={}, headers=headers).status
 
-    def load(self, seconds):
+    def load(self, seconds, connections=32):
         script = Path(__file__).with_name("load.lua")
-        command = [
-            "wrk",
-            "-t1",
-            "-c32",
-            f"-d{seconds}s",
-            "--timeout",
-            "30s",
-            "-s",
-            script,
-            self.url,
-        ]
+        command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s"]
+        command += ["-s", script, self.url]
         command += ["--", str(self.contender.runs), str(self.contender.stride)]
         last_line = subprocess.check_output(command, text=True).splitlines()[-1]
         requests, microseconds, p99, errors = map(float, last_line.split())
