@@ -29,6 +29,7 @@ class Contender:
     warm_seconds: int = 3
     checks_tokens: bool = True
     database: str | None = None
+    events: int = 0  # how many the database starts with
 
 
 def echo(hosting):
@@ -45,7 +46,10 @@ def ours(folder, *, loaded=1000, stored=None, events_each=0, server="waitress"):
     if server == "granian":
         command = [sys.executable, "-m", "granian", "--interface", "wsgi", "--port", "PORT"]
         command += ["--blocking-threads", "192", "receivers.wsgi:app"]
-    return Contender(command, loaded, (stored or loaded) // loaded, database=database)
+    count = stored or loaded
+    return Contender(
+        command, loaded, count // loaded, database=database, events=count * events_each
+    )
 
 
 def _seed(database, count, events_each):

@@ -1,4 +1,4 @@
-"""Start a contender on loopback, and load or time it."""
+"""Start a server on loopback, and put load on it or time it."""
 
 import os
 import re
@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import urllib3
 
-from benchmarks.contenders import ADMIN_TOKEN
+from benchmarks.contenders import ADMIN_TOKEN, stored_events
 from receivers.support.processes import process_group
 
 HTTP = urllib3.PoolManager(retries=False, timeout=60)
-# As an installed copy runs: from compiled bytecode, with buffered output.
+# Servers run as an installed copy does: from compiled bytecode, with buffered output.
 ENVIRONMENT = {
     name: value
     for name, value in os.environ.items()
@@ -93,3 +93,19 @@ def started(contender, first_200=None):
         if contender.checks_tokens and not first_200 and running.post("wrong") == 200:
             raise SystemExit(f"A wrong token was accepted by {command}")
         yield running
+
+
+def take_turns(servers, rounds, seconds, connections=32):
+    """Each server's rounds, by name. The order alternates, so that drift favours none of them."""
+    results = {name: [] for name in servers}
+    for number in range(rounds):
+        for name in reversed(servers) if number % 2 else servers:
+            results[name].append(servers[name].load(seconds, connections))
+            time.sleep(seconds / 10)  # Let it finish the requests that wrk left in flight.
+    return results
+
+
+def check_journal(server):
+    contender = server.contender
+    if stored_events(contender.database) - contender.events < server.answered:
+        raise SystemExit(f"There are fewer events than replies from {contender.command}")

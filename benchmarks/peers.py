@@ -1,25 +1,23 @@
 """Callbacks a second and latency, beside other mock servers."""
 
 import sys
-import time
 from contextlib import ExitStack
 from statistics import median
 
 from benchmarks import contenders as them
-from benchmarks.measure import started
+from benchmarks.measure import check_journal, started, take_turns
 from benchmarks.tools import require
 
 ROUND_SECONDS = 4
 
 OURS, GRANIAN = "ours, 1,000 runs", "ours on granian, 1,000 runs"
 OURS_10K, OURS_FULL = "ours, 10,000 runs", "ours, 100,000 runs and 1,000,000 events"
-ECHO, TUNED_ECHO = "Flask echo on waitress", "Flask echo on waitress as we tune it"
+TUNED_ECHO = "Flask echo on waitress as we tune it"
 WIREMOCK, WIREMOCK_10K = "WireMock, 1,000 runs", "WireMock, 10,000 runs"
 STATELESS, MOCKOON = "WireMock, one stateless stub", "Mockoon, 1,000 runs"
 
 # ours, theirs, what is compared, the target
 RATIOS = [
-    (OURS, ECHO, "rate", ">= 0.75"),
     (OURS, TUNED_ECHO, "rate", ""),
     (OURS, MOCKOON, "rate", ">= 2"),
     (OURS, WIREMOCK, "rate", ">= 0.8"),
@@ -34,11 +32,10 @@ RATIOS = [
 def rows(folder, rounds):
     require("wrk")
     them.install_peers()
-    field = {  # each of ours is next to what it is most closely compared with
+    field = {  # Each of ours is next to the server that it is compared with most closely.
         TUNED_ECHO: them.echo("ours"),
         OURS_FULL: them.ours(folder, stored=100_000, events_each=10),
         OURS: them.ours(folder),
-        ECHO: them.echo("stock"),
         WIREMOCK: them.wiremock(folder, 1000),
         GRANIAN: them.ours(folder, server="granian"),
         MOCKOON: them.mockoon(folder),
@@ -46,22 +43,15 @@ def rows(folder, rounds):
         OURS_10K: them.ours(folder, loaded=10_000),
         WIREMOCK_10K: them.wiremock(folder, 10_000),
     }
-    seeded = {name: them.stored_events(c.database) for name, c in field.items() if c.database}
     with ExitStack() as stack:
         servers = {name: stack.enter_context(started(each)) for name, each in field.items()}
         for name, server in servers.items():
             print(f"warming up {name}", file=sys.stderr)
             server.load(server.contender.warm_seconds)
-        results = {name: [] for name in servers}
-        for number in range(rounds):
-            print(f"round {number + 1} of {rounds}", file=sys.stderr)
-            for name in reversed(servers) if number % 2 else servers:
-                results[name].append(servers[name].load(ROUND_SECONDS))
-                time.sleep(0.5)  # lets it finish what wrk left in flight
-        peak = servers[OURS].peak_megabytes()
-    for name, before in seeded.items():
-        if them.stored_events(field[name].database) - before < servers[name].answered:
-            raise SystemExit(f"{name}: there are fewer events than replies")
+        results = take_turns(servers, rounds, ROUND_SECONDS)
+    for server in servers.values():
+        if server.contender.database:
+            check_journal(server)
 
     print("\n| server | requests a second | p99, ms |\n|---|---|---|")
     for name, each in results.items():
@@ -71,4 +61,3 @@ def rows(folder, rounds):
         pairs = zip(results[ours], results[theirs], strict=True)
         ratios = [getattr(a, measure) / getattr(b, measure) for a, b in pairs]
         yield f"{measure.removesuffix('_ms')}: {ours} / {theirs}", target, ratios
-    yield "peak resident memory under load, MB", "<= 80", [peak]

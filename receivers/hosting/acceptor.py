@@ -52,6 +52,9 @@ class Acceptor(TcpWSGIServer):
         wasyncore.loop(timeout, use_poll=True, map=self._sockets, count=1)
 
     def pull_trigger(self) -> None:
+        """Waitress calls this after every reply. A Connection calls `wake` when it has to."""
+
+    def wake(self) -> None:
         """End the current turn, from any thread. Once is enough for any number of replies."""
         if not self._woken:
             with self._trigger_lock:  # Another thread may be closing the trigger's pipe.

@@ -113,7 +113,10 @@ class Connection(HTTPChannel):
     task_class = AppTask
     error_task_class = RefusalTask
     discard_until: float | None = None
+    server: Any
     _lingering = False
+    _watched = True  # The loop will notice new input.
+    _input_waits = False  # Input came before the reply had left, so it has not been read.
 
     def __init__(self, *args: Any, max_body: int, **options: Any) -> None:
         self.max_body = max_body
@@ -136,7 +139,40 @@ class Connection(HTTPChannel):
 
     def write_soon(self, data: bytes) -> int:
         self.last_activity = time.time()  # The client was not silent while it waited for this.
-        return super().write_soon(data)
+        written = super().write_soon(data)
+        if self.writable():
+            self.server.wake()
+        return written
+
+    def service(self) -> None:
+        """Run a request, and send its reply from this thread.
+
+        Waitress would wake its loop to send the reply, and again to wait for the next request.
+        """
+        super().service()
+        with self.outbuf_lock:
+            if self.connected:
+                self._flush_exception(self._flush_some, do_close=False)  # type: ignore[attr-defined]
+        if not self._watched or self.writable():
+            self.server.wake()
+
+    def handle_write(self) -> None:
+        with self.outbuf_lock:  # The worker may be sending too.
+            super().handle_write()
+
+    def readable(self) -> bool:
+        """Keep watching for input during a request, so that its end need not wake the loop."""
+        self._watched = False  # First, so that a worker that ends now does not trust the old value.
+        if super().readable():
+            self._input_waits = False
+        self._watched = not self._input_waits
+        return self._watched
+
+    def handle_read(self) -> None:
+        if super().readable():
+            super().handle_read()
+        else:
+            self._input_waits = True
 
     def abort(self) -> None:
         if self.request:  # An unfinished upload may have a temporary file.

@@ -47,7 +47,7 @@ class Listener:
         """Accept no more connections, finish the requests in flight, and end every thread."""
         if self._thread:
             self._stopping = True
-            self._acceptor.pull_trigger()
+            self._acceptor.wake()
             self._thread.join()
         self._socket.close()
 

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from sqlalchemy import URL, Connection, Engine, make_url
+from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import ArgumentError
 
 from receivers.protocol.contract import SetupError
@@ -20,11 +21,11 @@ class Database(Protocol):
 
     def reading(self) -> AbstractContextManager[Connection]: ...
 
-    def writing(self, *, urgent: bool = False) -> AbstractContextManager[Connection]:
-        """A transaction that is on disk once the block ends.
+    def writing(self) -> AbstractContextManager[Connection]:
+        """A transaction that is on disk once the block ends."""
 
-        Callbacks queue behind an `urgent` one, so it gives up sooner on a silent database.
-        """
+    def journalling(self) -> AbstractContextManager[DBAPICursor]:
+        """Like `writing`, but on the driver's own cursor. A failure raises StoreUnavailable."""
 
     def migrating(self) -> AbstractContextManager[Connection]:
         """A transaction that one process at a time may hold, and that the others wait for."""

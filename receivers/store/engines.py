@@ -3,7 +3,7 @@
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError
 
 from receivers.protocol.contract import SetupError
 from receivers.protocol.errors import StoreUnavailable
@@ -20,7 +20,7 @@ def cause(error: BaseException) -> str:
     return printable(str(getattr(error, "orig", None) or error).strip().partition("\n")[0])
 
 
-def failed(error: SQLAlchemyError) -> StoreUnavailable:
+def failed(error: Exception) -> StoreUnavailable:
     return StoreUnavailable(f"failed ({cause(error)})")
 
 

@@ -1,17 +1,18 @@
 """What a callback needs of the database: lock its run, then write the run and the event."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Dialect, Executable, bindparam, insert, select, update
+from sqlalchemy import Dialect, Select, bindparam, insert, select, update
+from sqlalchemy.engine.interfaces import DBAPICursor
 
 from receivers.core.records import BRIEF_CHARACTERS, RunRecord
 from receivers.protocol import jsontext
 from receivers.protocol.api import Event
 from receivers.protocol.contract import Status
-from receivers.store.bulk import Bulk
+from receivers.store.compiled import Change, Query
 from receivers.store.tables import events, runs
 from receivers.support.text import cut
 
@@ -34,39 +35,31 @@ def possible_ids(run_ids: Collection[str]) -> list[str]:
     return [run_id for run_id in run_ids if run_id.isprintable()]
 
 
-def lock(
-    connection: Connection, run_ids: Collection[str], *, wait: bool = True
-) -> dict[str, RunRecord]:
-    """Without `wait`, a run that someone else has locked is left out."""
-    ids = {f"id{index}": run_id for index, run_id in enumerate(possible_ids(run_ids))}
-    rows = connection.execute(_locking(len(ids), wait), ids).all()
-    return {row[0]: RunRecord(*row) for row in rows}
-
-
-@cache  # Building a statement costs more than running it.
-def _locking(count: int, wait: bool) -> Executable:
-    return (
-        select(*LOCKED_COLUMNS)
-        .where(runs.c.id.in_([bindparam(f"id{index}") for index in range(count)]))
-        .with_for_update(skip_locked=not wait)
-    )
-
-
 class Statements:
-    """The journal's writes, compiled once."""
+    """The journal's statements, compiled once."""
 
     def __init__(self, dialect: Dialect) -> None:
+        def for_ids(statement: Select[*tuple[Any, ...]]) -> Callable[[int], Query]:
+            @cache
+            def query(count: int) -> Query:
+                ids: list[Any] = [bindparam(f"id{index}") for index in range(count)]
+                return Query(statement.where(runs.c.id.in_(ids)), dialect)
+
+            return query
+
+        self.lock = for_ids(select(*LOCKED_COLUMNS).with_for_update(skip_locked=True))
+        self.find = for_ids(select(runs.c.id))
         one_run = update(runs).where(runs.c.number == bindparam("key"))
-        self.count = Bulk(one_run, _COUNTS, dialect)
-        self.move = Bulk(one_run, _COUNTS + _OUTCOME, dialect)
-        self.append = Bulk(insert(events), events.c.keys(), dialect)
+        self.count = Change(one_run, _COUNTS, dialect)
+        self.move = Change(one_run, _COUNTS + _OUTCOME, dialect)
+        self.append = Change(insert(events), events.c.keys(), dialect)
 
 
 class Journal:
     """One transaction: `lock` the runs, change them and `add` their events, then `save`."""
 
-    def __init__(self, connection: Connection, statements: Statements) -> None:
-        self._connection = connection
+    def __init__(self, cursor: DBAPICursor, statements: Statements) -> None:
+        self._cursor = cursor
         self._statements = statements
         self._locked: list[tuple[RunRecord, Status]] = []
         self._entries: list[dict[str, Any]] = []
@@ -76,12 +69,11 @@ class Journal:
 
         Waiting for one run here would hold up the callbacks of all the others.
         """
-        locked = lock(self._connection, run_ids, wait=False)
+        locked = {row[0]: RunRecord(*row) for row in self._rows(self._statements.lock, run_ids)}
         self._locked += [(run, run.status) for run in locked.values()]
-        if len(locked) == len(run_ids):
-            return locked, set()
-        others = runs.c.id.in_(possible_ids(run_ids - locked.keys()))
-        return locked, set(self._connection.scalars(select(runs.c.id).where(others)))
+        return locked, {
+            row[0] for row in self._rows(self._statements.find, run_ids - locked.keys())
+        }
 
     def add(self, run: RunRecord, event: Event, body: bytes | None) -> None:
         self._entries.append(dict(asdict(event), run_number=run.number, body=body))
@@ -90,9 +82,13 @@ class Journal:
         # Only a run that moved has its outcome written, so a late callback cannot change one.
         moved = [_counts(run) | _outcome(run) for run, was in self._locked if run.status != was]
         stayed = [_counts(run) for run, was in self._locked if run.status == was]
-        self._statements.move.execute(self._connection, moved)
-        self._statements.count.execute(self._connection, stayed)
-        self._statements.append.execute(self._connection, self._entries)
+        self._statements.move.apply(self._cursor, moved)
+        self._statements.count.apply(self._cursor, stayed)
+        self._statements.append.apply(self._cursor, self._entries)
+
+    def _rows(self, query: Callable[[int], Query], run_ids: set[str]) -> list[list[Any]]:
+        ids = {f"id{index}": run_id for index, run_id in enumerate(possible_ids(run_ids))}
+        return query(len(ids)).rows(self._cursor, ids) if ids else []
 
 
 def _counts(run: RunRecord) -> dict[str, Any]:

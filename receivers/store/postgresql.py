@@ -10,11 +10,13 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from psycopg.conninfo import make_conninfo
 from sqlalchemy import URL, Connection, event
+from sqlalchemy.engine.interfaces import DBAPICursor
+from sqlalchemy.exc import SQLAlchemyError
 
 from receivers.protocol.contract import SetupError
 from receivers.store.engines import (
@@ -22,6 +24,7 @@ from receivers.store.engines import (
     LOCK_SECONDS,
     MIGRATION_LOCK_SECONDS,
     display_name,
+    failed,
     pooled_engine,
     wrong_option,
 )
@@ -72,15 +75,33 @@ class PostgreSQL:
             yield connection
 
     @contextmanager
-    def writing(self, *, urgent: bool = False) -> Iterator[Connection]:
-        with self._transaction(ANSWER_SECONDS if urgent else QUERY_SECONDS) as connection:
+    def writing(self) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
             if self._set_defaults:
                 connection.exec_driver_sql(self._set_defaults)
             yield connection
 
     @contextmanager
+    def journalling(self) -> Iterator[DBAPICursor]:
+        try:
+            with self.engine.connect() as pooled:
+                connection = _driver(pooled)
+                connection.patience = ANSWER_SECONDS  # Every other callback waits behind this.
+                try:
+                    if self._set_defaults:
+                        connection.execute(self._set_defaults)
+                    yield cast(DBAPICursor, connection.cursor())
+                    connection.commit()
+                except psycopg.OperationalError:
+                    pooled.invalidate()
+                    raise
+        except (psycopg.Error, SQLAlchemyError) as error:
+            raise failed(error) from None
+
+    @contextmanager
     def migrating(self) -> Iterator[Connection]:
-        with self._transaction(math.inf) as connection:
+        with self.engine.begin() as connection:
+            _driver(connection).patience = math.inf
             connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{MIGRATION_LOCK_SECONDS}s'")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             yield connection
@@ -92,12 +113,6 @@ class PostgreSQL:
         """End the statements in progress too, or their threads would keep the process alive."""
         self._closed.set()
         self.engine.dispose()
-
-    @contextmanager
-    def _transaction(self, patience: float) -> Iterator[Connection]:
-        with self.engine.begin() as connection:
-            _patience_setter(patience)(connection.connection.driver_connection)
-            yield connection
 
     def _connect(self, _: object, __: object, ___: object, options: dict[str, Any]) -> "_Watched":
         options = options | {"client_encoding": "UTF8"}
@@ -160,6 +175,10 @@ class _Watched(psycopg.Connection[Any]):
                 awaited = steps.send(ready)
         except StopIteration as done:
             return done.value
+
+
+def _driver(connection: Connection) -> _Watched:
+    return cast(_Watched, connection.connection.driver_connection)
 
 
 def _patience_setter(seconds: float) -> Any:

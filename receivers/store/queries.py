@@ -18,7 +18,7 @@ from sqlalchemy import (
     select,
     update,
 )
-from sqlalchemy.exc import IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import IntegrityError
 
 from receivers.core.records import RunRecord, now
 from receivers.protocol.api import Event, PageQuery, RunQuery, Unmatched
@@ -26,7 +26,6 @@ from receivers.protocol.contract import ACCEPTED_EFFECTS, Status
 from receivers.store import journal, schema
 from receivers.store.batcher import Batcher, Item, Result
 from receivers.store.database import open_database
-from receivers.store.engines import failed
 from receivers.store.executor import AnySelect, Executor
 from receivers.store.tables import events, runs, unmatched
 
@@ -113,7 +112,8 @@ class Store:
         """Let `change` set the task id, token, decoys and faults of the run, if it exists."""
 
         def work(connection: Connection) -> None:
-            for run in journal.lock(connection, [run_id]).values():
+            locking = select(*journal.LOCKED_COLUMNS).where(_has_id(run_id)).with_for_update()
+            for run in [RunRecord(*row) for row in connection.execute(locking)]:
                 change(run)
                 values = {name: getattr(run, name) for name in _CHANGEABLE}
                 connection.execute(update(runs).where(runs.c.number == run.number), values)
@@ -227,11 +227,8 @@ class Store:
 
     @contextmanager
     def _journal(self) -> Iterator[journal.Journal]:
-        try:
-            with self._database.writing(urgent=True) as connection:
-                yield journal.Journal(connection, self._statements)
-        except SQLAlchemyError as error:
-            raise failed(error) from None
+        with self._database.journalling() as cursor:
+            yield journal.Journal(cursor, self._statements)
 
 
 def _has_id(run_id: str) -> ColumnElement[bool]:

@@ -7,8 +7,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
-from sqlalchemy import URL, Connection, event
+from sqlalchemy import URL, Connection, PoolProxiedConnection, event
+from sqlalchemy.engine.interfaces import DBAPICursor
+from sqlalchemy.exc import SQLAlchemyError
 
 from receivers.protocol.contract import SetupError
 from receivers.protocol.errors import StoreUnavailable
@@ -16,11 +19,14 @@ from receivers.store.engines import (
     LOCK_SECONDS,
     MIGRATION_LOCK_SECONDS,
     display_name,
+    failed,
     pooled_engine,
 )
 
 OLDEST_VERSION = (3, 35)  # the first that has RETURNING
 
+# In a deferred transaction, several callbacks could read "running" and all close the run.
+_BEGIN = "BEGIN IMMEDIATE"
 _NEEDS_A_FILE = (
     "SQLite needs a file, because a callback is on disk before it is answered. "
     "Use sqlite:///relative.db or sqlite:////absolute.db."
@@ -43,11 +49,12 @@ class SQLite:
             raise SetupError(f"There is no database {self.name}. Name one with --database.")
         self._as_found = as_found
         self._turn = threading.Lock()
+        self._kept: PoolProxiedConnection | None = None
         self._file = ""
         self._inodes: dict[str, int | None] = {}
         self.engine = pooled_engine(
             url.set(drivername="sqlite"),
-            paramstyle="named",  # This is psycopg's style too, so Bulk gives both the same rows.
+            paramstyle="named",  # Psycopg's too, so compiled statements take the same rows.
             connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
         )
         event.listen(self.engine, "connect", self._configure)
@@ -63,25 +70,27 @@ class SQLite:
             yield connection
 
     @contextmanager
-    def writing(self, *, urgent: bool = False) -> Iterator[Connection]:
-        # SQLite's busy handler sleeps and polls, so our own threads queue here instead.
-        if not self._turn.acquire(timeout=2 * LOCK_SECONDS):
-            raise StoreUnavailable("is locked")
+    def writing(self) -> Iterator[Connection]:
+        with self._write_turn(), self.engine.begin() as connection:
+            connection.exec_driver_sql(_BEGIN)
+            yield connection
+
+    @contextmanager
+    def journalling(self) -> Iterator[DBAPICursor]:
         try:
-            self._check_files()
-            with self.engine.begin() as connection:
-                # In a deferred transaction, several callbacks could read "running" and all win.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield connection
-            self._check_files()
-        finally:
-            self._turn.release()
+            with self._write_turn():
+                # Always the same connection, because another would find its cache out of date.
+                self._kept = self._kept or self.engine.raw_connection()
+                with cast(sqlite3.Connection, self._kept.driver_connection) as connection:
+                    yield cast(DBAPICursor, connection.execute(_BEGIN))
+        except (sqlite3.Error, SQLAlchemyError) as error:
+            raise failed(error) from None
 
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
         with self.engine.begin() as connection:
             connection.exec_driver_sql(f"PRAGMA busy_timeout={MIGRATION_LOCK_SECONDS * 1000}")
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql(_BEGIN)
             connection.exec_driver_sql(f"PRAGMA busy_timeout={LOCK_SECONDS * 1000}")
             yield connection
 
@@ -90,7 +99,23 @@ class SQLite:
         self._inodes.pop(self._log, None)  # SQLite removes it when the last connection closes.
 
     def close(self) -> None:
+        if self._kept and self._turn.acquire(blocking=False):
+            self._kept.close()
+            self._kept = None
+            self._turn.release()
         self.engine.dispose()
+
+    @contextmanager
+    def _write_turn(self) -> Iterator[None]:
+        # SQLite's busy handler sleeps and polls, so our own threads queue here instead.
+        if not self._turn.acquire(timeout=2 * LOCK_SECONDS):
+            raise StoreUnavailable("is locked")
+        try:
+            self._check_files()
+            yield
+            self._check_files()
+        finally:
+            self._turn.release()
 
     def _configure(self, connection: sqlite3.Connection, _: object) -> None:
         if not self._as_found:

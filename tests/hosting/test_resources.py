@@ -153,13 +153,13 @@ def test_stopping_is_safe_when_the_loop_ends_first(monkeypatch):
     listener = Listener("127.0.0.1", 0)
     listener.serve(app, threads=1, max_body=1)
     assert request("GET", listener.url).data == b"ok"
-    wake = listener._acceptor.pull_trigger
+    wake = listener._acceptor.wake
 
     def wake_late():
         listener._thread.join()
         wake()
 
-    monkeypatch.setattr(listener._acceptor, "pull_trigger", wake_late)
+    monkeypatch.setattr(listener._acceptor, "wake", wake_late)
     listener.stop()
     with pytest.raises(ConnectionRefusedError):
         connect(listener.url)

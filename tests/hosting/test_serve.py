@@ -10,6 +10,7 @@ import pytest
 from sqlalchemy import text
 
 from receivers.cli.serve import serve
+from receivers.client import Client
 from receivers.server import Server, SetupError
 from receivers.store.database import open_database
 from tests.helpers import cli, connect, eventually, free_port, head, post, request, serving
@@ -59,6 +60,25 @@ def test_a_signal_finishes_what_is_in_flight(database, stop):
             upload.sendall(b"}")
             assert upload.recv(99).startswith(b"HTTP/1.1 200")
         assert server.wait(20) == 0
+
+
+def test_pipelined_requests_are_answered_in_order_even_after_the_client_stops_sending(
+    server, new_run
+):
+    run = new_run("mai", faults=[{"delay": 0.2}])
+    with connect(server.url) as connection:
+        for callback in ("delivery_update", "failed", "delivery_result"):
+            connection.sendall(head(run, callback, "Content-Length: 2") + b"{}")
+            eventually(lambda: Client(server.url).events(run.id))  # The rest arrive meanwhile.
+        connection.shutdown(socket.SHUT_WR)
+        effects = re.findall(rb'"effect":"(\w+)"', connection.makefile("rb").read())
+    assert effects == [b"updated", b"closed", b"event_only"]
+
+
+def test_a_callback_counts_although_its_sender_does_not_wait_for_the_reply(server, client, run):
+    with connect(server.url) as connection:
+        connection.sendall(head(run, "failed", "Content-Length: 2") + b"{}")
+    assert client.wait(run.id, 20).closed
 
 
 def test_every_flag_is_also_a_variable(database):
