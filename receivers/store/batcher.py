@@ -118,7 +118,8 @@ class Batcher(Generic[Transaction, Item, Result]):
                     self._commit([job])
                 return
             for job, _ in waiting:
-                job.error = error
+                if job.items is not None:  # The error's traceback would keep the items alive.
+                    job.error = error
         else:
             for job, items in waiting:
                 job.results = [next(results) for _ in items]
