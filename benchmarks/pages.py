@@ -7,7 +7,7 @@ from benchmarks.measure import started
 
 PAGES = {"the run list": "/", "open runs": "/?open=true", "a run's page": "/runs/{id}"}
 # A search that finds nothing reads every run, so it is the slowest kind.
-SEARCHES = {"ASCII": "/?q=absent", "other": "/?q=%E4%BB%BB%E5%8A%A1"}
+SEARCHES = {"ASCII letters": "/?q=absent", "accented letters": "/?q=%C3%A9t%C3%A9"}
 
 
 def rows(folder, rounds):
@@ -24,4 +24,4 @@ def rows(folder, rounds):
             yield f"speed of {name}: 1,000,000 events / 500", ">= 0.9", ratios
         for name, path in SEARCHES.items():
             times = [median(full.page_ms(path) for _ in range(5)) for _ in range(rounds)]
-            yield f"a search of 100,000 runs for {name} text that none has, ms", "", times
+            yield f"a search of 100,000 runs that finds nothing, with {name}, ms", "", times

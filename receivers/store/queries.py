@@ -237,7 +237,7 @@ def _has_id(run_id: str) -> ColumnElement[bool]:
 
 def _holds(column: ColumnElement[str], part: str) -> ColumnElement[bool]:
     """Whether the column contains `part` as plain text, in any letter case."""
-    if part.isascii():
+    if all(each.isascii() or each.lower() == each.upper() for each in part):
         return column.icontains(part, autoescape=True)
     # SQLite knows the letter case of ASCII only, so this slower pattern lists each letter's forms.
     forms = ({each, each.lower(), each.upper(), each.upper().lower()} for each in part)

@@ -123,7 +123,7 @@ def test_search_finds_part_of_either_id_in_any_case_and_has_no_wildcards(own_ser
     client.create_run("mb", id="unbound", task_id=None)
     for q, ids in {
         "LPH": ["Alpha"], "0%": ["Alpha"], "%": ["Alpha"], "_": ["a_c"], "100": ["abc", "Alpha"],
-        "éTÉ-任": ["a_c"], "é.é": [], "é(": [], "\\Y/(": ["slash"], "οδος": ["greek"], "BOUND": ["unbound"],
+        "éTÉ-任": ["a_c"], "É-任": ["a_c"], "-任务": ["a_c"], "é.é": [], "é(": [], "\\Y/(": ["slash"], "οδος": ["greek"], "BOUND": ["unbound"],
     }.items():  # fmt: skip
         query = urlencode({"q": q})
         assert re.findall(r'id="run-([^"]+)', page(f"{own_server.url}/?{query}")) == ids, q
