@@ -6,12 +6,18 @@ import time
 
 from benchmarks.measure import ENVIRONMENT
 
+RECEIVERS = [sys.executable, "-m", "receivers"]
+REFERENCE = [*RECEIVERS, "reference-sender"]
+
 
 def rows(folder, rounds):
-    receivers, times = [sys.executable, "-m", "receivers"], []
-    for _ in range(3):
-        began = time.perf_counter()
-        command = [*receivers, "check-sender", "--", *receivers, "reference-sender"]
-        subprocess.run(command, env=ENVIRONMENT, check=True, stdout=subprocess.DEVNULL)
-        times.append(time.perf_counter() - began)
-    yield "check-sender with the reference sender, s", "<= 15", times
+    yield "check-sender with the reference sender, s", "<= 20", [seconds() for _ in range(3)]
+    everything = seconds("--strict", "--plays", "all", "--exhaustive")
+    yield "the same with --strict --plays all --exhaustive, s", "<= 80", [everything]
+
+
+def seconds(*flags):
+    began = time.perf_counter()
+    command = [*RECEIVERS, "check-sender", *flags, "--", *REFERENCE]
+    subprocess.run(command, env=ENVIRONMENT, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began

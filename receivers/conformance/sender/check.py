@@ -59,7 +59,7 @@ def _choked_on_the_date(seen: Seen) -> bool:
 
 
 def _waiting_note(seen: Seen, timing: Timing) -> list[str]:
-    if seen.notices and not seen.unretried:
+    if seen.exit_code or (seen.notices and not seen.unretried):
         return []
     if timing.settle:
         return [f"Nothing more came within --settle {timing.settle:g}."]

@@ -88,13 +88,13 @@ def _mistakes(
     for name, value in fixed.items():
         if payload.get(name) != value:
             yield "payload", name, f"send {quote(value)}"
-    if why := _why_not_a_run_id(payload.get("run_id"), seen):
+    if (why := _why_not_a_run_id(payload.get("run_id"), seen)) is not None:
         yield "payload", "run_id", f"{why}send the platform's own id for this run of the task"
 
 
 def _why_not_a_run_id(sent: object, seen: Seen) -> str | None:
     if not _is_text(sent):
-        return "that is no id, so "
+        return ""
     others = {seen.watch.run_id: "the caller's run"}
     for task in (seen.watch.task, *seen.watch.own_ids):
         owners = {

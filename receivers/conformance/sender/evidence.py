@@ -43,6 +43,7 @@ class Seen:
     script: Script
     watch: Watch
     siblings: list[Watch]
+    attempts_before: int  # The gateway's count, taken just before the journal was read.
     events: list[Event]
     bodies: dict[int, bytes] = field(default_factory=dict)  # Of the notices, by seq.
     exit_code: int | None = None  # None if the adapter had to be ended.
@@ -56,7 +57,7 @@ class Seen:
 
     @property
     def attempts(self) -> int:
-        return max(len(self.notices), self.watch.attempts)
+        return max(len(self.notices), self.attempts_before)
 
     @cached_property
     def accepted(self) -> list[Event]:

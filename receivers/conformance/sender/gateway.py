@@ -5,6 +5,7 @@ cases can share one server, and it causes the trouble that a receiver cannot cau
 """
 
 import math
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from receivers.support.text import quote
 
 HOLD_SECONDS = REPLY_TIMEOUT + 2.0  # The margin is for a sender whose timer fires late.
 _TICK_SECONDS = 0.1
+_MAX_REQUESTS_AS_WORK = 30  # For each run. Endless retries must not keep every other case waiting.
 _OWN_HEADERS = ("connection", "content-length", "expect", "transfer-encoding")
 
 
@@ -84,8 +86,7 @@ class Gateway:
         self._lock = threading.Lock()
         self._port = Port(address.host, address.port, self._pass_on)
         self.url = address.url(self._port)
-        # When a request was last being held. A sender with one worker can do nothing meanwhile.
-        self.held_at = 0.0
+        self.busy_at = 0.0  # When the sender was last seen at work on some open case.
 
     def close(self) -> None:
         self._port.close()
@@ -117,16 +118,21 @@ class Gateway:
         if target.startswith(f"{self._prefix}/"):
             target = target.removeprefix(self._prefix)
         watch, port = self._trace(request, target) or (None, self._port)
-        # The run's id is hard to guess, so knowing it is enough to control that one run.
-        is_control = watch and f"{target}/".replace("?", "/").startswith(
-            f"/_control/runs/{watch.run_id}/"
-        )
-        reply = self._forward(request, target, as_admin=bool(is_control))
-        if watch and is_control:
+        if watch:
+            watch.requests += 1
+            if watch.requests <= _MAX_REQUESTS_AS_WORK:
+                self.busy_at = time.monotonic()
+
+        if not watch:
+            reply = self._forward(request, target)
+        elif re.match(rf"/_control/runs/{watch.run_id}($|[/?])", target):
+            # The run's id is hard to guess, so knowing it is enough to control that one run.
+            reply = self._forward(request, target, as_admin=True)
             if reply and reply.status < 300 and request.command == "PATCH":
                 watch.note_patch(request.body)
-        elif watch:
-            reply = self._observe(request, target, reply, watch, port)
+        else:
+            with watch.handling(request):
+                reply = self._observe(request, target, watch, port)
         if reply:
             request.answer(reply.status, reply.headers.items(), reply.body)
 
@@ -138,7 +144,7 @@ class Gateway:
         text = f"{target} {request.headers} {request.body.decode(errors='replace')}"
         return next((e for e in watches if any(mark in text for mark in e[0].marks())), None)
 
-    def _forward(self, request: Exchange, target: str, *, as_admin: bool) -> _Reply | None:
+    def _forward(self, request: Exchange, target: str, *, as_admin: bool = False) -> _Reply | None:
         """None means that the receiver dropped the connection."""
         replaced = (*_OWN_HEADERS, "authorization") if as_admin else _OWN_HEADERS
         headers = [(k, v) for k, v in request.headers.items() if k.lower() not in replaced]
@@ -162,10 +168,9 @@ class Gateway:
             except (OSError, HTTPException, ValueError):
                 return None
 
-    def _observe(
-        self, request: Exchange, target: str, reply: _Reply | None, watch: Watch, port: Port
-    ) -> _Reply | None:
-        """Note the request, and return the reply that the sender gets."""
+    def _observe(self, request: Exchange, target: str, watch: Watch, port: Port) -> _Reply | None:
+        """Forward and note the request, and return the reply that the sender gets."""
+        reply = self._forward(request, target)
         status = reply.status if reply else None
         is_notice = watch.callback_at(request.command, target) == PLATFORM_TERMINAL
         with self._lock:
@@ -186,7 +191,6 @@ class Gateway:
             watch.notes.append("The 502 came with a page of HTML, as a proxy's does.")
         elif network == "no-reply":
             self._hold(request, watch)
-        watch.changed.set()
         return reply
 
     def _hold(self, request: Exchange, watch: Watch) -> None:
@@ -194,8 +198,8 @@ class Gateway:
         began, attempts = time.monotonic(), watch.attempts
         # Counting ticks, and not seconds, leaves out any time in which the machine stood still.
         for _ in range(math.ceil(HOLD_SECONDS / _TICK_SECONDS)):
-            self.held_at = time.monotonic()
-            watch.trouble_seconds = self.held_at - began
+            self.busy_at = watch.last_attempt = time.monotonic()
+            watch.trouble_seconds = watch.last_attempt - began
             if request.has_hung_up(_TICK_SECONDS) or watch.attempts > attempts:
                 watch.notes.append(f"No reply was sent. You waited {watch.trouble_seconds:.1f} s.")
                 return

@@ -32,7 +32,7 @@ NETWORK_FAULTS: dict[Network, Fault] = {
     "no-reply": Fault(PLATFORM_TERMINAL, drop="before"),
     "refused": Fault(PLATFORM_TERMINAL, status=503),
     "proxy-error": Fault(PLATFORM_TERMINAL, status=502),
-    "retry-after-date": Fault(PLATFORM_TERMINAL, status=429, retry_after=1),
+    "retry-after-date": Fault(PLATFORM_TERMINAL, status=429, retry_after=2),
 }
 
 

@@ -14,7 +14,7 @@ from receivers.conformance.sender.gateway import Gateway
 from receivers.conformance.sender.scenario import SenderScenario
 from receivers.conformance.sender.scheduling import Scheduler
 from receivers.conformance.sender.telling import prepare
-from receivers.conformance.sender.timing import QUIET_SECONDS, Timing, is_anything_due
+from receivers.conformance.sender.timing import BACKLOG_SECONDS, QUIET_SECONDS, Timing, is_anything_due
 from receivers.conformance.sender.watch import Watch
 from receivers.protocol import jsontext
 from receivers.protocol.profile import Profile
@@ -42,12 +42,13 @@ class Stage:
             watch, *siblings = self._watch_runs(stack, script, scenario, timing)
 
             def look() -> Seen:
-                return Seen(scenario, script, watch, siblings, self.client.events(watch.run_id))
+                attempts, events = watch.attempts, self.client.events(watch.run_id)
+                return Seen(scenario, script, watch, siblings, attempts, events)
 
             started = stack.enter_context(self.adapter.start(jsontext.dumps(script).encode()))
             # The time that our own trouble takes does not count against the adapter's timeout.
             exit_code = self.adapter.wait(started, extra=lambda: watch.trouble_seconds)
-            seen = self._wait(look, timing, started) if exit_code == 0 else look()
+            seen = self._wait(look, timing, watch, started) if exit_code == 0 else look()
 
         seen.exit_code = exit_code
         seen.output = started.stdout.last_lines(*watch.secrets())
@@ -82,18 +83,20 @@ class Stage:
             caller.control_url = f"{self.gateway.url}/_control/runs/{watch.run_id}"
         return watches
 
-    def _wait(self, look: Callable[[], Seen], timing: Timing, started: Started) -> Seen:
-        seen = look()
+    def _wait(self, look: Callable[[], Seen], timing: Timing, watch: Watch, started: Started) -> Seen:
         if timing.settle:
             self.scheduler.leave_slot()
-            seen = self._await_what_is_due(look, timing, seen.watch)
+            seen = self._await_what_is_due(look, timing, watch)
+        else:
+            watch.wait_until_idle(QUIET_SECONDS)
+            seen = look()
         quiet = timing.quiet_for(seen.scenario)
         if not quiet or (is_anything_due(seen) and seen.scenario.expect.notice != "abandoned"):
             return seen
         # With one job, what this adapter left running may hold a port that the next one needs.
         if self.scheduler.jobs > 1 or not started.has_survivors():
             self.scheduler.leave_slot()
-        self._keep_watching(seen, quiet, is_shared=bool(timing.settle))
+        self._keep_watching(seen, quiet, timing)
         return look()
 
     def _await_what_is_due(self, look: Callable[[], Seen], timing: Timing, watch: Watch) -> Seen:
@@ -104,20 +107,25 @@ class Stage:
             patience = timing.patience(seen)
             # Each retry gets its own time, but repeats of an accepted notice do not add any.
             attempted = watch.last_attempt if seen.unretried else 0
-            left = max(handed_over, attempted, self.gateway.held_at) + patience - now
+            deadline = max(handed_over, attempted) + patience
+            left = max(deadline, self._end_of_backlog(patience)) - now
             if not patience or left <= 0 or self.adapter.is_stopped:
                 return seen
             watch.changed.wait(left)
 
-    def _keep_watching(self, seen: Seen, seconds: float, *, is_shared: bool) -> None:
+    def _keep_watching(self, seen: Seen, seconds: float, timing: Timing) -> None:
         watch, deadline = seen.watch, time.monotonic() + seconds
-        allowed = {"none": 0, "refused": len(seen.notices)}.get(seen.scenario.expect.notice)
+        allowed = {"none": 0, "refused": seen.attempts}.get(seen.scenario.expect.notice)
         while True:
             watch.changed.clear()
-            if is_shared:  # While a request is held, a wrong notice may be queued behind it.
-                deadline = max(deadline, self.gateway.held_at + min(seconds, QUIET_SECONDS))
+            if timing.settle and (allowed is not None or seen.siblings):
+                deadline = max(deadline, self._end_of_backlog(seconds))
             left = deadline - time.monotonic()
             has_failed = allowed is not None and watch.attempts > allowed
             if left <= 0 or has_failed or self.adapter.is_stopped:
                 return
             watch.changed.wait(left)
+
+    def _end_of_backlog(self, at_most: float) -> float:
+        """While a service is busy with other cases, this one's notice may be waiting its turn."""
+        return self.gateway.busy_at + min(at_most, BACKLOG_SECONDS)

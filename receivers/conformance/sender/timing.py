@@ -8,6 +8,7 @@ from receivers.conformance.sender.scenario import SenderScenario
 
 QUIET_SECONDS = 5
 DEFAULT_OUTAGE = 1.0
+BACKLOG_SECONDS = 3  # A sender that is silent for this long has nothing left in its queue.
 # A sender's next wait is taken to be at most this many times its longest wait so far.
 MAX_BACKOFF_GROWTH = 10
 

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -41,6 +42,8 @@ class Watch:
     outage: float = 0
     url: str = ""  # The start of this run's callback URLs, as the sender sees them.
 
+    requests: int = 0
+    in_flight: set[Exchange] = field(default_factory=set)
     # The journal stops listing requests with a wrong token, so attempts are counted here too.
     attempts: int = 0
     last_attempt: float = 0  # When its reply was ready, by time.monotonic().
@@ -76,6 +79,21 @@ class Watch:
     def callback_at(self, method: str, target: str) -> str | None:
         path = unquote(target.partition("?")[0]).rstrip("/")
         return self.callbacks.get(path) if method == "POST" else None
+
+    @contextmanager
+    def handling(self, request: Exchange) -> Iterator[None]:
+        self.in_flight.add(request)
+        try:
+            yield
+        finally:
+            self.in_flight.discard(request)
+            self.changed.set()
+
+    def wait_until_idle(self, at_most: float) -> None:
+        """A sender may leave before a slow receiver has put its request in the journal."""
+        deadline = time.monotonic() + at_most
+        while self.in_flight and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def note_patch(self, body: bytes) -> None:
         """A sender that mints its own ids announces them, so they are decoys too."""

@@ -21,6 +21,9 @@ SET |= dict(word.split("=") for word in sys.argv[1:] if "=" in word)
 BACKOFF = [float(wait) for wait in SET["backoff"].split(",") if wait]
 
 
+ONE_AT_A_TIME = threading.Lock()
+
+
 def pick(usual, **by_mistake):
     """`usual`, or the value of a planted mistake. A keyword has _ where the mistake has -."""
     return next((v for name, v in by_mistake.items() if HAS(name.replace("_", "-"))), usual)
@@ -94,7 +97,9 @@ class Letter:
         data = json.dumps(body).encode()
         data = pick(data, cut_json=data[:-1], spent_stream=data * (self.attempts == 1))
         print("sending with", self.token, flush=True)
-        status, headers = http(pick("POST", puts="PUT"), self.url, self.token, data)
+        with ONE_AT_A_TIME:
+            time.sleep(float(SET.get("work", 0)))
+            status, headers = http(pick("POST", puts="PUT"), self.url, self.token, data)
         if "Location" in headers and HAS(f"follows-{status}"):
             url = urljoin(self.url, headers["Location"])
             http(*(("POST", url, self.token, data) if status == 307 else ("GET", url, None, b"")))

@@ -63,6 +63,17 @@ def test_curl_is_an_adapter_for_a_service(mistake, code):
     assert done.returncode == code, done.stdout
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_a_notice_that_waits_behind_the_other_cases_is_not_missing():
+    # One worker needs at least 3.6 s for these 18 notices.
+    only = ["--only=agent-*", "--only=*-cancelled", "--only=summary-*", "--only=63e5"]
+    only += ["--only=user-cancel", "--only=runner-crash"]
+    with process_group([*PLATFORM, "serve", "work=0.2"], stdout=subprocess.PIPE) as service:
+        curl = ["curl", "-fsS", "--data-binary", "@-", service.stdout.readline().decode().strip()]
+        done = check(*only, "--settle=2", "--quiet-period=0", command=curl)
+    assert done.returncode == 0 and "18 passed" in done.stdout, done.stdout
+
+
 def test_waiting_cases_do_not_hold_a_job_and_a_restart_case_runs_alone(tmp_path):
     # Neither ordinary notice is sent until both adapters have run, and there is only one job.
     sender = """

@@ -72,7 +72,6 @@ only-standard-5xx   | retry-520               | failed | retry       | Attempt 1
 no-retry-on-drop    | retry-drop-before       | failed | retry       | lost its connection
 no-retry-on-drop    | retry-drop-after        | failed | retry       | lost its connection
 no-retry-on-timeout timeout=1 | retry-no-reply | failed | retry      | got no reply
-no-retry-on-refusal | retry-refused           | failed | retry       | refused its connection
 spent-stream        | retry-502               | failed | retry retry-manners | The body is empty
 no-agent-callbacks  | success                 | failed | story       | should be done
 no-agent-callbacks  | updates-then-failure    | failed | story       | delivery_update
@@ -142,6 +141,13 @@ def test_coming_back_too_soon_is_caught(play, mistake, name, words):
     assert result.broken() == ["retry-manners"] and words in report(result)
 
 
+def test_giving_up_on_a_refused_connection_breaks_retry(play):
+    # A busy machine may blur the timing. That must give "not checked", and then we try again.
+    results = (play("no-retry-on-refusal", "retry-refused") for _ in range(10))
+    result = next(each for each in results if not each.not_checked)
+    assert result.broken() == ["retry"] and "refused its connection" in report(result)
+
+
 def test_a_sender_that_waits_for_ever_breaks_timeout_alone(play, monkeypatch):
     for module in (gateway, manners):
         monkeypatch.setattr(module, "HOLD_SECONDS", 0.3)
@@ -156,7 +162,8 @@ def test_every_rule_has_a_mistake_that_breaks_it_alone():
 def test_the_docs_name_only_mistakes_that_a_test_catches():
     page = (ROOT / "docs/testing-a-sender.md").read_text()
     caught = {(row[1], rule) for row in ROWS for rule in row[3].split()}
-    caught |= {(name, "retry-manners") for _, name, _ in HASTY} | {("retry-no-reply", "timeout")}
+    caught |= {(name, "retry-manners") for _, name, _ in HASTY} 
+    caught |= {("retry-no-reply", "timeout"), ("retry-refused", "retry")}
     table = page.partition("| mistake | case | rule |")[2].partition("\n\n")[0]
     rows = re.findall(r"^\|.+\| (`.+`) \| `([\w-]+)` \|$", table, re.MULTILINE)
     claimed = {(name, rule) for names, rule in rows for name in re.findall("`(.+?)`", names)}

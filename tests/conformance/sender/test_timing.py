@@ -49,7 +49,7 @@ def test_a_second_notice_is_judged_during_the_quiet_period(play):
 
 
 def test_under_settle_endless_retries_are_caught_and_bounded_ones_pass(play):
-    assert play("background endless backoff=0.02", "retry-outage", settle=60).broken() == [
+    assert play("background endless backoff=0.02", "retry-outage", settle=60, quiet_period=60).broken() == [
         "retry-manners"
     ]
     result = play("background backoff=0.02,0.02", "retry-outage", settle=60)
@@ -77,6 +77,12 @@ def test_a_backoff_longer_than_the_outage_is_not_checked_and_a_value_is_offered(
     result = play("no-retry-on-refusal backoff=0.5,1", "retry-refused", outage=0.05)
     assert not result.findings and "A refused connection" in gaps(result)
     assert "Pass --outage" in gaps(result)
+
+
+def test_a_sender_that_outlasts_the_outage_is_checked(play):
+    results = (play("backoff=0.03,0.7", "retry-refused", outage=0.6) for _ in range(10))
+    result = next(each for each in results if not each.not_checked)
+    assert result.verdict(strict=True) == "passed" and "refused connections" in result.timeline[-1]
 
 
 def test_a_sender_that_spends_its_attempts_during_the_outage_does_not_fail(play):
