@@ -74,7 +74,7 @@ class WatchedRun:
                 break
             time.sleep(min(left, _POLL_SECONDS))
         # A request to a misspelt URL may have been a notice, so it must not pass as silence.
-        if any(self.id in each.path.split("/") for each in self._client.unmatched()):
+        if any(each.run_id == self.id for each in self._client.unmatched()):
             self._fail(self.get(), "was sent a request at a wrong URL, which may be a notice")
         return self.get()
 

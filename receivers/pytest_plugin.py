@@ -1,4 +1,4 @@
-"""The `mai` and `mb` fixtures. Every test run loads this module, so it imports next to nothing."""
+"""The `mai` and `mb` fixtures. Every test run loads this module, so it imports very little."""
 
 import os
 from collections.abc import Iterator

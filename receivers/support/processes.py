@@ -21,7 +21,7 @@ def process_group(command: Sequence[str], **options: Any) -> Iterator[subprocess
         try:
             signal_group(process, signal.SIGTERM)
             deadline = time.monotonic() + GRACE_SECONDS
-            # Signal 0 only asks. A wrapper shell may die at once, while its child still cleans up.
+            # A wrapper shell may die at once, while its child is still cleaning up.
             while time.monotonic() < deadline and (
                 process.poll() is None or signal_group(process, 0)
             ):
@@ -32,22 +32,28 @@ def process_group(command: Sequence[str], **options: Any) -> Iterator[subprocess
 
 
 def signal_group(process: subprocess.Popen[bytes], number: int) -> bool:
-    """False if the group is gone."""
-    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
+    """Return False if the group is gone. Signal 0 sends nothing, and only asks."""
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
         os.killpg(process.pid, number)
         return True
     return False
 
 
 def catch_ending_signals(handler: Callable[[int, Any], object]) -> None:
-    """A terminal's signals do not reach a group of its own, so we must live to end it."""
+    """Call `handler` for each signal that would end this process.
+
+    Ctrl-C does not reach a command in its own process group, so we must survive to end it.
+    """
+    # If our parent left SIGCHLD ignored, every command's exit code would read as 0.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+        # Under nohup, SIGHUP stays ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, handler)
 
 
 def loopback_unproxied(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables that keep a sender's HTTP library from taking our URLs to a proxy."""
+    """The variables that keep a sender's HTTP library from sending our URLs to a proxy."""
     hosts = environ.get("no_proxy") or environ.get("NO_PROXY")
     if hosts != "*":
         hosts = f"{hosts},127.0.0.1" if hosts else "127.0.0.1"

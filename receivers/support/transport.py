@@ -1,4 +1,4 @@
-"""HTTP requests as the client, the checks and the sender all make them."""
+"""Make HTTP requests in one way for the client, the checks and the sender."""
 
 import json
 
@@ -11,7 +11,7 @@ USER_AGENT = f"callback-receivers/{__version__}"
 
 
 class NoReply(Exception):
-    """The message names the cause, and never a token."""
+    """No reply came. The message names the cause, and never contains a token."""
 
 
 class Unsendable(NoReply):

@@ -14,7 +14,12 @@ from receivers.conformance.sender.gateway import Gateway
 from receivers.conformance.sender.scenario import SenderScenario
 from receivers.conformance.sender.scheduling import Scheduler
 from receivers.conformance.sender.telling import prepare
-from receivers.conformance.sender.timing import BACKLOG_SECONDS, QUIET_SECONDS, Timing, is_anything_due
+from receivers.conformance.sender.timing import (
+    BACKLOG_SECONDS,
+    QUIET_SECONDS,
+    Timing,
+    is_anything_due,
+)
 from receivers.conformance.sender.watch import Watch
 from receivers.protocol import jsontext
 from receivers.protocol.profile import Profile
@@ -83,7 +88,9 @@ class Stage:
             caller.control_url = f"{self.gateway.url}/_control/runs/{watch.run_id}"
         return watches
 
-    def _wait(self, look: Callable[[], Seen], timing: Timing, watch: Watch, started: Started) -> Seen:
+    def _wait(
+        self, look: Callable[[], Seen], timing: Timing, watch: Watch, started: Started
+    ) -> Seen:
         if timing.settle:
             self.scheduler.leave_slot()
             seen = self._await_what_is_due(look, timing, watch)

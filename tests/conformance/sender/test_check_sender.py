@@ -198,6 +198,14 @@ def test_an_adapters_own_exit_never_makes_a_pass(command, code, words, tmp_path)
         assert suite.failures + suite.errors > 0
 
 
+def test_an_exit_code_is_read_even_if_our_parent_ignores_sigchld():
+    def ignore():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    done = check("--only", "mb/63e5", command=["false"], preexec_fn=ignore)
+    assert done.returncode == 2 and "the adapter exited 1" in done.stdout
+
+
 def test_matching_no_scenario_is_a_harness_error():
     done = check("--only", "updates-*", "--profile", "mb")
     assert done.returncode == 2 and "No scenario was executed" in done.stdout

@@ -162,7 +162,7 @@ def test_every_rule_has_a_mistake_that_breaks_it_alone():
 def test_the_docs_name_only_mistakes_that_a_test_catches():
     page = (ROOT / "docs/testing-a-sender.md").read_text()
     caught = {(row[1], rule) for row in ROWS for rule in row[3].split()}
-    caught |= {(name, "retry-manners") for _, name, _ in HASTY} 
+    caught |= {(name, "retry-manners") for _, name, _ in HASTY}
     caught |= {("retry-no-reply", "timeout"), ("retry-refused", "retry")}
     table = page.partition("| mistake | case | rule |")[2].partition("\n\n")[0]
     rows = re.findall(r"^\|.+\| (`.+`) \| `([\w-]+)` \|$", table, re.MULTILINE)

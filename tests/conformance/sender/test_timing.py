@@ -2,6 +2,8 @@
 
 import pytest
 
+from receivers.client import Client
+
 
 def gaps(result):
     return " ".join(f"{gap.what}. {gap.how}" for gap in result.not_checked)
@@ -10,6 +12,24 @@ def gaps(result):
 def test_without_settle_a_late_sender_fails_and_is_told_of_the_flag(play):
     result = play("background lag=60", "63e5")
     assert result.verdict(strict=False) == "failed" and "pass --settle" in result.timeline[-1]
+
+
+def test_a_notice_that_lands_just_after_the_reading_does_not_confuse_the_verdict(play, monkeypatch):
+    read = Client.events
+
+    def read_and_let_it_land(client, run_id):
+        events = read(client, run_id)
+        assert client.wait(run_id, 60).closed
+        return events
+
+    monkeypatch.setattr(Client, "events", read_and_let_it_land)
+    result = play("background lag=1", "runner-crash")
+    told = [(finding.clause.id, finding.check) for finding in result.findings]
+    # On a busy machine the notice may land first, and then there is nothing to report.
+    assert told in (
+        [],
+        [("send-on-task-state", each) for each in ("notice-accepted", "run-closed")],
+    )
 
 
 @pytest.mark.parametrize("name", ["63e5", "retry-503-twice", "retry-drop-after", "success"])
@@ -49,9 +69,9 @@ def test_a_second_notice_is_judged_during_the_quiet_period(play):
 
 
 def test_under_settle_endless_retries_are_caught_and_bounded_ones_pass(play):
-    assert play("background endless backoff=0.02", "retry-outage", settle=60, quiet_period=60).broken() == [
-        "retry-manners"
-    ]
+    assert play(
+        "background endless backoff=0.02", "retry-outage", settle=60, quiet_period=60
+    ).broken() == ["retry-manners"]
     result = play("background backoff=0.02,0.02", "retry-outage", settle=60)
     assert not result.findings and not result.not_checked
 
