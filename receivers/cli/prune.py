@@ -16,9 +16,9 @@ from receivers.support.text import counted
     metavar="DAYS",
     required=True,
     type=options.Number(0, 36_500),
-    help="Counted from when a run closed.",
+    help="Remove the runs that closed more than this many days ago.",
 )
-@click.option("--dry-run", is_flag=True, help="Only count.")
+@click.option("--dry-run", is_flag=True, help="Count the runs and events, but remove nothing.")
 @options.database
 def prune(older_than: float, dry_run: bool, database: str) -> None:
     """Remove old closed runs and their events. Open runs are never removed."""
@@ -36,6 +36,6 @@ def prune(older_than: float, dry_run: bool, database: str) -> None:
             for more_runs, more_events in pruning.prune(database, closed_before, dry_run=dry_run):
                 runs, events = runs + more_runs, events + more_events
         except (StoreUnavailable, KeyboardInterrupt):
-            tell()  # the earlier batches stay removed
+            tell()  # The earlier batches stay removed.
             raise
     tell()

@@ -12,8 +12,8 @@ MAX_BACKLOG = 20_000
 class CallbackLog:
     """Writes from a thread of its own, many lines at a time.
 
-    Through `logging`, a line costs half as much as the rest of the view, and a pipe that nobody
-    reads stops every request. Here such a pipe costs the oldest lines at worst.
+    With `logging`, writing a line would take half as long as the rest of the view, and a pipe that
+    nobody reads would stop every request. Here, such a pipe only loses the oldest lines.
     """
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class CallbackLog:
     def _write(self) -> None:
         while lines := self._take():
             stamp = time.strftime("%Y-%m-%d %H:%M:%S")
-            # Not sys.stderr: a thread that is stuck holding its lock would abort the exit.
+            # We avoid sys.stderr, because Python aborts at exit if a stuck thread holds its lock.
             with suppress(OSError), open(2, "w", closefd=False, errors="backslashreplace") as out:
                 out.write("".join(f"{stamp} {line}\n" for line in lines))
             time.sleep(FLUSH_SECONDS)

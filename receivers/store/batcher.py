@@ -73,7 +73,7 @@ class Batcher(Generic[Transaction, Item, Result]):
             self._thread.join(ANSWER_SECONDS)
 
     def _start(self) -> None:
-        # Not before the first use: a thread does not survive a WSGI server's fork.
+        # The thread starts at the first use, because it would not survive a WSGI server's fork.
         with self._starting:
             if self._thread is None:
                 self._thread = threading.Thread(target=self._work, name="writer", daemon=True)

@@ -53,6 +53,8 @@ class PostgreSQL:
         self.engine = pooled_engine(
             url.set(drivername="postgresql+psycopg").difference_update_query(["prepare_threshold"]),
             pool_pre_ping=True,
+            # A connection keeps a buffer as large as its largest row, so use as few as possible.
+            pool_use_lifo=True,
             # A callback that waited for a run's lock must then read the winner's changes.
             isolation_level="READ COMMITTED",
         )

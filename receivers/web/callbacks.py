@@ -1,4 +1,4 @@
-"""The callback routes. `receive` shows one callback's whole way: take in, apply, answer."""
+"""The callback routes. `receive` shows every step for one callback: take in, apply, answer."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -65,6 +65,8 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
         environ = request.environ
         encoding = environ.get("HTTP_CONTENT_ENCODING")
         requires = service.profiles[profile].callbacks[callback].requires if path else ()
+        # Waitress removes an extra slash from PATH_INFO, and other servers keep it.
+        starts = environ.get("REQUEST_URI", "")[:2], environ["PATH_INFO"][:2]
         with bodies.read(environ) as body:
             yield Attempt(
                 profile=profile,
@@ -77,9 +79,7 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
                 content_type=environ.get("CONTENT_TYPE"),
                 on_its_path=path is not None,
                 trailing_slash=environ["PATH_INFO"].endswith("/") != (path or "").endswith("/"),
-                # Waitress removes the extra slash from PATH_INFO, and other servers keep it.
-                doubled_slash="//"
-                in (environ.get("REQUEST_URI", "")[:2], environ["PATH_INFO"][:2]),
+                doubled_slash="//" in starts,
                 can_drop=DROP_CONNECTION in environ,
             )
 
