@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,25 +30,29 @@ RUNS = """
             ELSE 'done' END AS status
     FROM (SELECT range * 7919 % $size AS n FROM range($size))"""
 
-# It does less than the audit: it checks no value, reads no time and looks for no repeated id.
+# A quick plain script, on csv.reader, a dict and local variables. It lists the same findings,
+# but it checks no value, reads no time and looks for no repeated id.
 PLAIN_SCRIPT = """
-import collections, csv, json, sys
-with open(sys.argv[1], newline="") as file:
-    states = {row["task_id"]: row["state"] for row in csv.DictReader(file)}
-counts = collections.Counter()
-with open(sys.argv[2], newline="") as file:
-    for row in csv.DictReader(file):
-        state, status = states.get(row["task_id"]), row["status"]
+import csv, json, sys
+
+def findings(tasks, runs):
+    next(tasks), next(runs)
+    states = {row[0]: row[1] for row in tasks}
+    for run_id, task_id, status in runs:
+        state = states.get(task_id)
         if status in ("done", "failed"):
             if state in ("queued", "running"):
-                counts["closed_early"] += 1
+                yield "closed_early", run_id, task_id
             elif state == "done" and status == "failed":
-                counts["wrongly_failed"] += 1
+                yield "wrongly_failed", run_id, task_id
         elif state in ("failed", "cancelled"):
-            counts["left_open"] += 1
+            yield "left_open", run_id, task_id
         elif state in ("done", None):
-            counts["result_missing" if state else "unknown_task"] += 1
-print(json.dumps({"counts": counts}))
+            yield "result_missing" if state else "unknown_task", run_id, task_id
+
+found = findings(*(csv.reader(open(path, newline="")) for path in sys.argv[1:]))
+keys = "finding", "run_id", "task_id"
+print(json.dumps({"findings": [dict(zip(keys, each)) for each in found]}))
 """
 
 
@@ -65,6 +70,7 @@ def rows(folder, rounds):
     yield f"{name}: csv script / ours", ">= 3", [b.seconds / a.seconds for a, b in pairs]
     yield f"{name}: peak memory, MB", "< 1200", [ours.megabytes for ours, _ in pairs]
     yield f"{name}: s", "", [ours.seconds for ours, _ in pairs]
+    yield f"{name}: s of the csv script", "", [plain.seconds for _, plain in pairs]
     yield f"{name}: CPU s", "", [ours.cpu_seconds for ours, _ in pairs]
     yield f"{name}: CPU s of the csv script", "", [plain.cpu_seconds for _, plain in pairs]
 
@@ -73,6 +79,7 @@ def exports(folder, size):
     files = folder / "tasks.csv", folder / "runs.csv"
     # A child's peak memory is never reported as less than its parent's, so ours must stay low.
     with duckdb.connect(config={"memory_limit": "300MB"}) as connection:
+        connection.execute("SET enable_progress_bar = false")
         for query, file in zip((TASKS, RUNS), files, strict=True):
             connection.execute(f"COPY ({query}) TO $file", {"size": size, "file": str(file)})
     return files
@@ -89,7 +96,7 @@ def cost(command, size):
         output = process.stdout.read()
         _, _, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - began
-    counts = {name: count for name, count in json.loads(output)["counts"].items() if count}
+    counts = Counter(each["finding"] for each in json.loads(output)["findings"])
     if counts != {"left_open": size // 1000, "wrongly_failed": size // 1000}:
         raise SystemExit(f"The counts are wrong: {counts}")
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)

@@ -74,10 +74,9 @@ def audited(
     given = renames.parse(maps)
     statuses = renames.status_names(profiles, profile) if isinstance(runs_from, Path) else {}
     with started() as engine:
-        tables.prepare(engine)
         progress("Reading the tasks")
         tasks = tables.load(engine, tasks_file, printable(str(tasks_file)), Names.of(TASKS, given))
-        unreadable_times = _check_times(engine, tasks, grace)
+        recent = _count_recent(engine, tasks, now, grace) if grace else 0
 
         progress("Reading the runs")
         if isinstance(runs_from, StandIn):
@@ -95,26 +94,36 @@ def audited(
             _read_journals(engine, runs_from, progress)
             kinds.append(NOTICE_FOR_DONE_TASK)
         counts = _find(engine, kinds, now, grace)
-        [recent] = engine.one(
-            f"SELECT count(*) FROM tasks WHERE {_IS_RECENT}", now=now, grace=grace
+        [unreadable_times] = engine.one(
+            "SELECT count(DISTINCT task_id) FROM findings "
+            "WHERE is_unreadable(raw_ended_at, ended_at)"
         )
         yield Audit(engine, tasks, runs, counts, matched, recent, unreadable_times)
 
 
-def _check_times(engine: Engine, tasks: Loaded, grace: float) -> int:
-    """Count the times that cannot be read. They change the verdict only under --grace."""
-    if grace and "ended_at" not in tasks.columns:
+def _count_recent(engine: Engine, tasks: Loaded, now: float, grace: float) -> int:
+    """Count the tasks in the grace period. Times decide the verdict, so each must be readable."""
+    if "ended_at" not in tasks.columns:
         raise AuditError(
             f'--grace needs the column "ended_at", which {tasks.label} does not have. '
             f"If it has another name, add {renames.suggestion(TASKS, 'COLUMN', 'ended_at')}."
         )
-    count, example = engine.one("SELECT count(unreadable_time), min(unreadable_time) FROM tasks")
-    if grace and count:
+    recent, unreadable, example = engine.one(
+        f"""
+        SELECT count_if({_IS_RECENT}), count(unreadable), min(unreadable) FROM (
+            SELECT *,
+                CASE WHEN is_unreadable(raw_ended_at, ended_at) THEN raw_ended_at END AS unreadable
+            FROM (SELECT state, raw_ended_at, seconds(raw_ended_at) AS ended_at FROM tasks)
+        )""",
+        now=now,
+        grace=grace,
+    )
+    if unreadable:
         raise AuditError(
-            f"{tasks.label} has {counted(count, 'row')} whose ended_at cannot be read, such as "
-            f"{quote(example)}, and --grace needs it. Write times like 2026-05-29T10:00:00Z."
+            f"{tasks.label} has {counted(unreadable, 'task')} whose ended_at cannot be read, such "
+            f"as {quote(example)}, and --grace needs it. Write times like 2026-05-29T10:00:00Z."
         )
-    return int(count)
+    return int(recent)
 
 
 def _pair(engine: Engine, tasks: Loaded, runs: Loaded) -> int:
@@ -158,8 +167,11 @@ def _find(engine: Engine, kinds: list[Kind], now: float, grace: float) -> dict[K
     engine.all(
         f"""
         CREATE TABLE findings AS
-        SELECT finding, id, runs.task_id, state, status, ended_at, $now - ended_at AS age, summary
-        FROM found JOIN runs ON runs.rowid = run_row LEFT JOIN tasks ON tasks.rowid = task_row
+        SELECT *, $now - ended_at AS age FROM (
+            SELECT finding, id, runs.task_id, state, status, summary,
+                raw_ended_at, seconds(raw_ended_at) AS ended_at
+            FROM found JOIN runs ON runs.rowid = run_row LEFT JOIN tasks ON tasks.rowid = task_row
+        )
         WHERE NOT {_IS_RECENT}""",
         now=now,
         grace=grace,

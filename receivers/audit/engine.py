@@ -8,11 +8,12 @@ from typing import Any
 
 import duckdb
 
+from receivers.audit.cells import MACROS
 from receivers.audit.exports import AuditError
 from receivers.support.text import cut, printable
 
 # DuckDB uses some memory beyond its limit, and each thread needs buffers of its own.
-_MEMORY_LIMIT = "700MB"
+_MEMORY_LIMIT = "800MB"
 _MAX_THREADS = 4
 
 
@@ -51,6 +52,7 @@ def started() -> Iterator[Engine]:
             [cores] = engine.one("SELECT current_setting('threads')")
             engine.all(f"SET threads = {min(cores, _MAX_THREADS)}")
             engine.all("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            engine.all(MACROS)
             try:
                 yield engine
             except (duckdb.Error, OSError) as error:

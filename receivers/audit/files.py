@@ -13,6 +13,7 @@ from typing import TextIO, TypeVar
 import duckdb
 
 from receivers.audit import formats
+from receivers.audit.cells import INEXACT_ID
 from receivers.audit.engine import Engine, first_line
 from receivers.audit.exports import AuditError
 from receivers.audit.formats import MAX_ROW_BYTES, Header, Source
@@ -43,7 +44,7 @@ def read(engine: Engine, path: Path, label: str, names: Names, load: Callable[[S
         with file.open("rb") as opened:
             head = opened.read(MAX_ROW_BYTES)
         if head.startswith(b"PAR1"):
-            return load(formats.parquet_source(engine, file))
+            return load(formats.parquet_source(engine, file, names))
         if b"\0" in head[:16]:  # UTF-16, a workbook or an archive
             raise AuditError(f"{label} {_NOT_UTF8}. UTF-16 and .xlsx files are not read.")
         text = head.decode("utf-8-sig", "replace")
@@ -134,6 +135,12 @@ def _cause(label: str, message: str) -> str:
             if found := re.search(pattern, message):
                 place = f"{label}: row {row[1]} ({quote(row[2], 80)})"
                 return f"{place} {cause.format(*found.groups())}."
+    if INEXACT_ID in message:
+        id = quote(message.partition(INEXACT_ID)[2], 80)
+        return (
+            f"{label} has an id that is neither text nor an exact whole number. "
+            f"It reads as {id}. Export the ids as text."
+        )
     if record := re.search(r"Malformed JSON .* in (?:record/value|line) (\d+): ([^.]*)", message):
         return f"{label} is not valid JSON, near record {record[1]}: {record[2]}."
     return f"{label} cannot be read, and may be damaged. DuckDB says: {first_line(message)}."

@@ -20,6 +20,8 @@ MAX_TITLE_ROWS = 100
 MAX_ROW_BYTES = 2_000_000
 
 _DELIMITERS = ",;\t|"
+# Besides "tasks" and "runs", these are the keys under which an API usually returns its list.
+_LIST_KEYS = ("data", "items", "records", "results", "rows")
 
 
 class Source(NamedTuple):
@@ -47,11 +49,17 @@ def tail(file: Path, size: int) -> bytes:
         return opened.read()
 
 
-def parquet_source(engine: Engine, file: Path) -> Source:
+def parquet_source(engine: Engine, file: Path, names: Names) -> Source:
     table = "read_parquet($file, binary_as_string = true, hive_partitioning = false)"
-    header = [row[0] for row in engine.all(f"DESCRIBE FROM {table}", file=str(file))]
-    cells = ", ".join(f"#{place + 1}::VARCHAR AS c{place}" for place in range(len(header)))
-    return Source(header, f"SELECT {cells}, true AS filled FROM {table}", {"file": str(file)})
+    types = {name: type for name, type, *_ in engine.all(f"DESCRIBE FROM {table}", file=str(file))}
+    header, cells = list(types), ""
+    for place, type in enumerate(types.values()):
+        cell = f"#{place + 1}::VARCHAR"
+        if place in names.id_places(header) and type not in ("VARCHAR", "UUID"):
+            # A 32-bit float cannot even hold every id of eight digits.
+            cell = f"exact_id({cell}, {type != 'FLOAT'})"
+        cells += f"{cell} AS c{place}, "
+    return Source(header, f"SELECT {cells} true AS filled FROM {table}", {"file": str(file)})
 
 
 def json_source(engine: Engine, file: Path, label: str, head: str, names: Names) -> Source:
@@ -65,19 +73,44 @@ def json_source(engine: Engine, file: Path, label: str, head: str, names: Names)
         "format": "array" if is_array else "unstructured",
     }
 
-    def keys() -> list[str]:
-        # Every object is read, since an optional key may first appear on the last line.
-        sql = f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1"
-        return [key for [key] in engine.all(sql, **parameters)]
+    header = _json_keys(engine, objects, parameters)
+    lists = [key for key in (names.export.name, *_LIST_KEYS) if key in header]
+    if lists and names.export.id_column not in names.places(header):
+        # An object that lacks the list, such as an error reply, stays as a row and is refused.
+        path = f"$.{lists[0]}"
+        rows = f"if(json_type(json, '{path}') = 'ARRAY', json->'{path}[*]', [json])"
+        objects = f"(SELECT unnest({rows}) AS json FROM {objects})"
+        header = _json_keys(engine, objects, parameters)
 
-    header = keys()
-    if names.export.name in header and names.export.id_column not in names.places(header):
-        objects = f"(SELECT unnest(json->'$.{names.export.name}[*]') AS json FROM {objects})"
-        header = keys()
     parameters["pointers"] = ["/" + key.replace("~", "~0").replace("/", "~1") for key in header]
-    cells = "".join(f"json->>$pointers[{place + 1}] AS c{place}, " for place in range(len(header)))
-    query = f"SELECT {cells} json::VARCHAR NOT IN ('null', '{{}}') AS filled FROM {objects}"
-    return Source(header, query, parameters)
+    cells = ""
+    for place in range(len(header)):
+        pointer = f"$pointers[{place + 1}]"
+        cell = f"(json->>{pointer})"
+        if place in names.id_places(header):
+            exact = f"exact_id({cell}, contains(json, {cell}))"
+            cell = f"if(json_type(json, {pointer}) = 'VARCHAR', {cell}, {exact})"
+        cells += f"{cell} AS c{place}, "
+    filled = """CASE json_type(json)
+        WHEN 'OBJECT' THEN clean(array_to_string(json->>'$.*', '')) IS NOT NULL
+        ELSE json_type(json) != 'NULL'
+    END"""
+    return Source(header, f"SELECT {cells} {filled} AS filled FROM {objects}", parameters)
+
+
+def _json_keys(engine: Engine, objects: str, parameters: dict[str, object]) -> list[str]:
+    """The keys of all objects, since an optional key may first appear on the last line.
+
+    A key that one object repeats is listed twice, like a repeated column in a CSV header.
+    """
+    keys = engine.all(
+        f"""
+        SELECT key, max(len(list_filter(keys, lambda other: other = key)))
+        FROM (SELECT DISTINCT json_keys(json) AS keys FROM {objects}), unnest(keys) AS each(key)
+        GROUP BY key ORDER BY key""",
+        **parameters,
+    )
+    return [key for key, count in keys for _ in range(min(count, 2))]
 
 
 def find_header(text: str, names: Names) -> Header:

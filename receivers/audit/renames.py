@@ -56,6 +56,10 @@ class Names(NamedTuple):
                 named.setdefault(own[name], []).append(place)
         return named | renamed
 
+    def id_places(self, header: Sequence[str]) -> list[int]:
+        places = self.places(header)
+        return places.get("id", []) + places.get("task_id", [])
+
 
 def status_names(profiles: Mapping[str, Profile], chosen: str | None) -> dict[str, str]:
     """The names for a run's status in the chosen profile, or in all of them if they agree."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from receivers.audit import files
 from receivers.audit.engine import Engine
-from receivers.audit.exports import EXPORTS, RUNS, TASKS, AuditError, Export
+from receivers.audit.exports import RUNS, TASKS, AuditError, Export
 from receivers.audit.formats import Source
 from receivers.audit.renames import Names, suggestion
 from receivers.protocol.contract import STATES
@@ -14,37 +14,10 @@ from receivers.support.text import counted, either, quote
 
 _SHOWN = 10
 
-# Each CASE tries the usual spelling first, because trimming and rewriting are slow.
-_MACROS = r"""
-CREATE MACRO clean(text) AS CASE
-    WHEN ascii(text) BETWEEN 33 AND 126 AND ascii(text[-1]) BETWEEN 33 AND 126 THEN text
-    ELSE nullif(regexp_replace(text, '^[\s\pZ\x{FEFF}]+|[\s\pZ]+$', '', 'g'), '')
-END;
-
--- DuckDB's cast alone would read 05/06/26 as a day in the year 5, and guess what CST means.
-CREATE MACRO is_iso(text) AS regexp_full_match(
-    text, '\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?'
-);
-CREATE MACRO as_iso(text) AS
-    regexp_replace(replace(upper(clean(text)), ',', '.'), ' ?(UTC|GMT)$| ([+-])', '\2', 'g');
-
-CREATE MACRO seconds(text) AS CASE
-    WHEN text IS NULL OR is_iso(text) THEN epoch(try_cast(text AS TIMESTAMPTZ))
-    WHEN is_iso(as_iso(text)) THEN epoch(try_cast(as_iso(text) AS TIMESTAMPTZ))
-    WHEN regexp_full_match(clean(text), '\d{10}(\.\d+)?') THEN clean(text)::DOUBLE
-    WHEN regexp_full_match(clean(text), '\d{13}') THEN clean(text)::DOUBLE / 1000
-    ELSE epoch(try_strptime(clean(text), ['%Y%m%dT%H%M%SZ', '%a, %d %b %Y %H:%M:%S GMT']))
-END;
-CREATE MACRO says_no_time(text) AS coalesce(upper(clean(text)), 'NULL') IN ('NULL', '\N');
-"""
-
-# The columns of each table, beside its id and its value. Only a notice needs a summary.
+# The columns of each table, besides its id and its value. Reading a time is slow, so it stays
+# text until it is needed. Only a notice needs a summary.
 _DETAILS = {
-    TASKS: f"""
-        ended_at,
-        CASE WHEN ended_at IS NULL AND NOT says_no_time(raw_ended_at) THEN raw_ended_at END
-            AS unreadable_time,
-        CASE WHEN state IN {STATES} THEN clean(raw_summary) END AS summary""",
+    TASKS: f"raw_ended_at, CASE WHEN state IN {STATES} THEN clean(raw_summary) END AS summary",
     RUNS: "clean(raw_task_id) AS task_id",
 }
 
@@ -58,25 +31,16 @@ class Loaded(NamedTuple):
     repeats: int = 0
 
 
-def prepare(engine: Engine) -> None:
-    engine.all(_MACROS)
-    for export in EXPORTS:
-        engine.all(f"CREATE TYPE {export.noun}_value AS ENUM {export.values}")
-
-
 def load(engine: Engine, path: Path, label: str, names: Names) -> Loaded:
     """Create the table `tasks` or `runs`, with one row for each id."""
     export = names.export
     loaded = files.read(engine, path, label, names, partial(_create, engine, label, names))
     _check_ids(engine, label, export)
     _check_values(engine, label, export)
-    rows, hashes = engine.one(
-        f"SELECT count(*), count(DISTINCT hash({export.id_column})) FROM {export.name}"
-    )
+    [rows] = engine.one(f"SELECT count(*) FROM {export.name}")
     if not rows:
         raise AuditError(f"{label} has no {export.name}, so there is nothing to compare.")
-    # Counting hashes is quick, and equal counts prove that no id is repeated.
-    count = rows if hashes == rows else _merge_repeats(engine, label, export)
+    count = _merge_repeats(engine, label, export) if _may_repeat(engine, export) else rows
     return loaded._replace(rows=count, repeats=rows - count)
 
 
@@ -87,19 +51,23 @@ def _create(engine: Engine, label: str, names: Names, source: Source) -> Loaded:
         for column in export.columns
     )
     id_column, value = export.id_column, export.value_column
+    id_place, value_place = places[id_column], places[value]
     engine.all(
         f"""
         CREATE TABLE {export.name} AS
         WITH raw AS (
             SELECT {cells} FROM ({source.query})
-            -- Only empty rows are dropped. Looking at the id first saves time.
-            WHERE CASE WHEN ascii(c{places[id_column]}) BETWEEN 33 AND 126 THEN true ELSE filled END
+            -- Drop empty rows, and the repeated header of files that were joined with cat.
+            WHERE CASE
+                WHEN c{id_place} = $id_name AND c{value_place} = $value_name THEN false
+                WHEN is_visible(c{id_place}) THEN true
+                ELSE filled
+            END
         ), parsed AS (
-            SELECT *, {"seconds(raw_ended_at) AS ended_at," if export == TASKS else ""}
-                ($ours::{export.noun}_value[])[CASE
-                    WHEN raw_{value} IN $theirs THEN list_position($theirs, raw_{value})
-                    ELSE list_position($theirs, coalesce(lower(clean(raw_{value})), ''))
-                END] AS {value}
+            SELECT *, ($ours::ENUM {export.values}[])[CASE
+                WHEN raw_{value} IN $theirs THEN list_position($theirs, raw_{value})
+                ELSE list_position($theirs, coalesce(lower(clean(raw_{value})), ''))
+            END] AS {value}
             FROM raw
         )
         SELECT
@@ -108,6 +76,8 @@ def _create(engine: Engine, label: str, names: Names, source: Source) -> Loaded:
             CASE WHEN {value} IS NULL THEN coalesce(clean(raw_{value}), '') END AS unknown_value,
             {_DETAILS[export]}
         FROM parsed""",
+        id_name=source.header[id_place],
+        value_name=source.header[value_place],
         theirs=list(names.values),
         ours=list(names.values.values()),
         **source.parameters,
@@ -163,6 +133,18 @@ def _check_values(engine: Engine, label: str, export: Export) -> None:
     raise AuditError("\n".join(lines))
 
 
+def _may_repeat(engine: Engine, export: Export) -> bool:
+    """Ids whose hashes all differ cannot repeat. Sorting hashes is quicker than grouping text."""
+    [found] = engine.one(
+        f"""
+        SELECT bool_or(is_repeat) FROM (
+            SELECT hash = lag(hash) OVER (ORDER BY hash) AS is_repeat
+            FROM (SELECT hash({export.id_column}) AS hash FROM {export.name})
+        )"""
+    )
+    return bool(found)
+
+
 def _merge_repeats(engine: Engine, label: str, export: Export) -> int:
     """Keep one row for each id, provided that its rows agree. Returns the number of rows left."""
     table, id_column = export.name, export.id_column
@@ -182,7 +164,7 @@ def _merge_repeats(engine: Engine, label: str, export: Export) -> int:
                 f"Export one row for each {export.noun}, with its current {export.value_column}."
             )
     # The earliest end is kept, so that a repeated row cannot move a task into the grace period.
-    order = "ORDER BY ended_at, summary" if export == TASKS else ""
+    order = "ORDER BY seconds(raw_ended_at), summary" if export == TASKS else ""
     [count] = engine.one(
         f"""
         CREATE OR REPLACE TABLE {table} AS

@@ -29,10 +29,13 @@ SAVED = {
     "empty rows": "\n" + CSV.replace("\n", "\n\n  \n,\n,,\n"),
     "spaces and case": CSV.replace("task_id,state", "TASK ID, State ").replace("63e5,failed", "\t63e5\u00a0, FAILED "),
     "other columns": "x,state,,taskId,summary\n1,failed,,63e5,boom\n2,done,,00042,\n3,running,,t3,",
+    "two files joined": CSV.replace("t3,", "task_id,state,summary\nt3,"),
     "gzip": gzip.compress(CSV.encode()),
     "JSON": JSON,
     "JSON from Windows": BOM + JSON.replace("\n", "\r\n").replace("task_id", "Task ID"),
     "JSON under a key": json.dumps({"tasks": ROWS, "next": None}),
+    "JSON pages of an API": json.dumps({"data": ROWS[:1]}) + json.dumps({"data": ROWS[1:]}),
+    "JSON with empty rows": json.dumps([{"task_id": " ", "state": None}, None, *ROWS]),
     "JSON Lines": LINES,
     "JSON Lines from Windows": BOM + LINES.replace("\n", "\r\n\r\n") + "{}",
     "gzipped JSON Lines": gzip.compress(LINES.encode()),
@@ -57,6 +60,43 @@ def test_parquet_with_typed_columns_gzipped_or_not(audit, refusal, tmp_path):
         [finding] = audit(tasks, '{"id": 7, "task_id": 42, "status": "open"}').findings
         assert finding[:6] == ("left_open", "7", "42", "failed", "open", "2026-05-29T10:00:00Z")
     assert "tasks cannot be read" in refusal(file.read_bytes()[:-20])
+
+
+def numeric_id(tmp_path, format, id):
+    if format == "JSON":
+        return f'{{"task_id": {id}, "state": "failed"}}'
+    file = tmp_path / "ids.parquet"
+    duckdb.execute(f"COPY (SELECT {id}::{format} AS task_id, 'failed' AS state) TO ?", [str(file)])
+    return file
+
+
+@pytest.mark.parametrize(
+    ("format", "id", "text"),
+    [
+        ("JSON", "42.0", "42"),
+        ("JSON", '"42.0"', "42.0"),
+        ("JSON", "12345678901234567890123", "12345678901234567890123"),
+        ("DOUBLE", "123456789012345", "123456789012345"),
+        ("DECIMAL(10, 2)", "42", "42"),
+    ],
+)
+def test_a_whole_number_matches_the_same_id_in_text(audit, tmp_path, format, id, text):
+    result = audit(numeric_id(tmp_path, format, id), f"id,task_id,status\nr1,{text},open\n")
+    assert result.found == [("left_open", "r1", text)]
+
+
+@pytest.mark.parametrize(
+    ("format", "id"),
+    [
+        ("JSON", "63e5"),
+        ("JSON", "1.50"),
+        ("JSON", '{"$oid": "63e5"}'),
+        ("DOUBLE", "9007199254740993"),
+        ("FLOAT", "16777217"),
+    ],
+)
+def test_an_id_whose_text_is_unknown_is_refused(refusal, tmp_path, format, id):
+    assert "Export the ids as text" in refusal(numeric_id(tmp_path, format, id), RUNS)
 
 
 def test_half_an_emoji_in_a_summary_does_not_stop_the_audit(audit):
@@ -100,6 +140,9 @@ BROKEN = {
     "Is it cut short?": JSON[: JSON.index("},") + 2],
     "is not valid JSON, near record": LINES[:-9],
     "is not valid JSON": JSON + JSON,
+    "more than one column for state": LINES
+    + '{"task_id": "t4", "state": "done", "state": "failed"}',
+    "1 row with no task_id": json.dumps({"tasks": ROWS}) + '\n{"error": "timeout"}',
 }
 
 

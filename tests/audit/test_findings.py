@@ -105,6 +105,11 @@ def test_grace_leaves_out_and_counts_only_tasks_that_ended_recently(audit):
     assert len(audit(tasks, runs).found) == 6
 
 
+def test_two_states_are_found_however_far_apart(refusal):
+    rows = "".join(f"t{number},done\n" for number in range(150_000))
+    assert 'task "t1" two different values' in refusal(f"task_id,state\n{rows}t1,failed\n")
+
+
 def test_grace_needs_times(refusal):
     assert '--grace needs the column "ended_at"' in refusal(grace=60)
 
@@ -122,6 +127,7 @@ def test_the_usual_spellings_of_a_time_are_one_instant(audit):
         *("2026-05-29 10:00:00", " 2026-05-29 10:00 ", "2026/5/29 10:00", "2026-05-29t10:00:00z"),
         *("2026-05-29 10:00:00 UTC", "2026-05-29 10:00:00 +0000 UTC", "2026-05-29 10:00:00,5"),
         *("20260529T100000Z", "Fri, 29 May 2026 10:00:00 GMT", "1780048800", "1780048800000"),
+        *("1780048800000.0", "1780048800123456", "1780048800123456789"),
     ]
     findings = audit(*times(spellings), grace=1).findings
     assert [each.ended_at for each in findings] == ["2026-05-29T10:00:00Z"] * len(spellings)
@@ -133,7 +139,7 @@ def test_an_unclear_time_is_never_guessed(audit, refusal):
     result = audit(*exports)
     assert [each.ended_at for each in result.findings] == [None] * 8
     assert "No age for 5 tasks" in result.text
-    assert '5 rows whose ended_at cannot be read, such as "05/06/26' in refusal(*exports, grace=1)
+    assert '5 tasks whose ended_at cannot be read, such as "05/06/26' in refusal(*exports, grace=1)
 
 
 def test_a_stand_ins_journal_shows_each_notice_for_a_done_task(audit, own_server):
