@@ -7,7 +7,7 @@ import click
 
 from receivers.cli import checking, options
 from receivers.conformance.adapter_process import Adapter
-from receivers.conformance.sender.gateway import Address
+from receivers.conformance.sender.address import Address
 from receivers.conformance.sender.planning import Setup, plan
 from receivers.conformance.sender.timing import DEFAULT_OUTAGE, QUIET_SECONDS, Timing
 from receivers.protocol.settings import DEFAULT_HOST, split_names

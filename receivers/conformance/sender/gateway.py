@@ -10,59 +10,22 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from email.utils import formatdate
 from http.client import HTTPConnection, HTTPException
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from receivers.conformance.results import HarnessError
+from receivers.conformance.sender.address import Address
 from receivers.conformance.sender.port import Exchange, Port
 from receivers.conformance.sender.scenario import NETWORK_FAULTS
 from receivers.conformance.sender.watch import Watch
 from receivers.protocol.contract import PLATFORM_TERMINAL, REPLY_TIMEOUT
-from receivers.protocol.settings import DEFAULT_HOST, Settings
-from receivers.support.text import quote
 
 HOLD_SECONDS = REPLY_TIMEOUT + 2.0  # The margin is for a sender whose timer fires late.
 _TICK_SECONDS = 0.1
 _MAX_REQUESTS_AS_WORK = 30  # For each run. Endless retries must not keep every other case waiting.
 _OWN_HEADERS = ("connection", "content-length", "expect", "transfer-encoding")
-
-
-@dataclass(frozen=True)
-class Address:
-    host: str = DEFAULT_HOST
-    port: int = 0
-    public_url: str | None = None
-
-    def check(self) -> None:
-        if not self.public_url:
-            return
-        Settings(public_url=self.public_url)  # This checks the URL's form.
-        try:
-            urlsplit(self.public_url).port  # noqa: B018
-        except ValueError:
-            raise HarnessError(
-                f"--public-url {quote(self.public_url)} has no valid port."
-            ) from None
-        if not self.port:
-            raise HarnessError("--public-url needs --port, or it could not lead to this check.")
-
-    @property
-    def is_fixed(self) -> bool:
-        """Whether the sender may be unable to reach any other port."""
-        return bool(self.port)
-
-    @property
-    def is_proxied(self) -> bool:
-        public = urlsplit(self.public_url or "")
-        return bool(self.public_url) and (public.scheme, public.port or 80) != ("http", self.port)
-
-    def url(self, port: Port) -> str:
-        host = {"0.0.0.0": DEFAULT_HOST, "::": "::1"}.get(self.host, self.host)
-        host = f"[{host}]" if ":" in host else host
-        return (self.public_url or f"http://{host}:{port.number}").rstrip("/")
 
 
 class _Reply(NamedTuple):
@@ -85,7 +48,7 @@ class Gateway:
         self._watches: dict[str, tuple[Watch, Port]] = {}
         self._lock = threading.Lock()
         self._port = Port(address.host, address.port, self._pass_on)
-        self.url = address.url(self._port)
+        self.url = address.url(self._port.number)
         self.busy_at = 0.0  # When the sender was last seen at work on some open case.
 
     def close(self) -> None:
@@ -101,7 +64,7 @@ class Gateway:
             port = self._port
             if watch.network == "refused" and not self.address.is_fixed:
                 port = stack.enter_context(closing(Port(self.address.host, 0, self._pass_on)))
-            watch.url = self.address.url(port)
+            watch.url = self.address.url(port.number)
             self._watches[watch.run_id] = watch, port
             try:
                 yield watch
@@ -118,11 +81,6 @@ class Gateway:
         if target.startswith(f"{self._prefix}/"):
             target = target.removeprefix(self._prefix)
         watch, port = self._trace(request, target) or (None, self._port)
-        if watch:
-            watch.requests += 1
-            if watch.requests <= _MAX_REQUESTS_AS_WORK:
-                self.busy_at = time.monotonic()
-
         if not watch:
             reply = self._forward(request, target)
         elif re.match(rf"/_control/runs/{watch.run_id}($|[/?])", target):
@@ -131,6 +89,9 @@ class Gateway:
             if reply and reply.status < 300 and request.command == "PATCH":
                 watch.note_patch(request.body)
         else:
+            watch.requests += 1
+            if watch.requests <= _MAX_REQUESTS_AS_WORK:
+                self.busy_at = time.monotonic()
             with watch.handling(request):
                 reply = self._observe(request, target, watch, port)
         if reply:
@@ -211,7 +172,6 @@ class Gateway:
 
 def _start_outage(watch: Watch, port: Port) -> None:
     """Close the port before the 503 leaves, because some senders try again at once."""
-
     began = time.monotonic()
 
     def reopen() -> None:

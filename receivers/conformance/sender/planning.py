@@ -13,7 +13,8 @@ from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.plan import Case, Plan
 from receivers.conformance.results import NotChecked, Result
 from receivers.conformance.sender import check, exhaustive, judging, outage
-from receivers.conformance.sender.gateway import Address, Gateway
+from receivers.conformance.sender.address import Address
+from receivers.conformance.sender.gateway import Gateway
 from receivers.conformance.sender.scenario import SHIPPED, SenderScenario, load
 from receivers.conformance.sender.scheduling import Scheduler, Turn
 from receivers.conformance.sender.stage import Stage

@@ -93,10 +93,9 @@ class Stage:
     ) -> Seen:
         if timing.settle:
             self.scheduler.leave_slot()
-            seen = self._await_what_is_due(look, timing, watch)
-        else:
-            watch.wait_until_idle(QUIET_SECONDS)
-            seen = look()
+            self._await_what_is_due(look, timing, watch)
+        watch.wait_until_idle(QUIET_SECONDS)
+        seen = look()
         quiet = timing.quiet_for(seen.scenario)
         if not quiet or (is_anything_due(seen) and seen.scenario.expect.notice != "abandoned"):
             return seen
@@ -106,7 +105,7 @@ class Stage:
         self._keep_watching(seen, quiet, timing)
         return look()
 
-    def _await_what_is_due(self, look: Callable[[], Seen], timing: Timing, watch: Watch) -> Seen:
+    def _await_what_is_due(self, look: Callable[[], Seen], timing: Timing, watch: Watch) -> None:
         handed_over = time.monotonic()
         while True:
             watch.changed.clear()
@@ -117,7 +116,7 @@ class Stage:
             deadline = max(handed_over, attempted) + patience
             left = max(deadline, self._end_of_backlog(patience)) - now
             if not patience or left <= 0 or self.adapter.is_stopped:
-                return seen
+                return
             watch.changed.wait(left)
 
     def _keep_watching(self, seen: Seen, seconds: float, timing: Timing) -> None:

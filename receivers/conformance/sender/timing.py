@@ -46,7 +46,9 @@ class Timing:
             silence = self.settle if self.quiet_period is None else self.quiet_period
             seconds = min(seconds, max(silence, 1, MAX_BACKOFF_GROWTH * longest_wait(seen)))
         asked = seen.unretried.fault and seen.unretried.fault.retry_after
-        return seconds + max(asked or 0, seen.watch.trouble_seconds if seen.watch.outage else 0)
+        # An outage or a date starts at the attempt. A held request ends there, so it adds nothing.
+        trouble = 0 if seen.scenario.network == "no-reply" else seen.watch.trouble_seconds
+        return seconds + max(asked or 0, trouble)
 
     def cannot_see_the_end(self, seen: Seen) -> bool:
         """Whether the retries are so slow that silence would not show that they have ended."""

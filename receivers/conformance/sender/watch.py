@@ -90,7 +90,7 @@ class Watch:
             self.changed.set()
 
     def wait_until_idle(self, at_most: float) -> None:
-        """A sender may leave before a slow receiver has put its request in the journal."""
+        """Let the requests that have arrived reach the journal, even if the sender has left."""
         deadline = time.monotonic() + at_most
         while self.in_flight and time.monotonic() < deadline:
             time.sleep(0.01)
