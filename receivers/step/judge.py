@@ -87,9 +87,7 @@ def _provider_error(log: LogFacts | None) -> Judgement | None:
 
 
 def _of_error(message: str, said: str, log: LogFacts) -> Judgement | None:
-    kind = provider_errors.classify(message)
-    if kind is None and log.retried and not log.aborted:
-        kind = provider_errors.RETRIED_BY_THE_AGENT
+    kind = provider_errors.classify(message, retried=log.retried and not log.aborted)
     if kind is None:
         return None
     why = f"{kind.words} ({said})"

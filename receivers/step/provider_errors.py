@@ -7,8 +7,8 @@ from receivers.step import wordings
 
 # The wait that a provider names shows the kind of its limit. Between these two, the words decide.
 _SHORT_WAIT, _LONG_WAIT = 300, 3600
-# These mean that the request is wrong, so "cannot reach" or "rate limit" is about a field in it.
-_WRONG_REQUEST = (400, 404, 422)
+# With these statuses, the bare words "rate limit" are about something else, such as a field's name.
+_NOT_A_RATE_LIMIT = (400, 402, 404, 422)
 
 
 class ProviderError(NamedTuple):
@@ -27,32 +27,35 @@ _CONNECTION = ProviderError("connection_error", "the connection to the provider 
 _TIMEOUT = ProviderError("provider_timeout", "the provider timed out", True)
 _UNAVAILABLE = ProviderError("provider_unavailable", "the provider was busy or failing", True)
 _RATE_LIMIT = ProviderError(_UNAVAILABLE.code, "the provider's rate limit was reached", True, True)
-RETRIED_BY_THE_AGENT = ProviderError(
-    "retried_error", "the agent ended on an error that it had retried itself", True
-)
+_NO_SUCH_MODEL = ProviderError("provider_refused", "the provider has no such model", False)
+_RETRIED = ProviderError("retried_error", "the agent ended on an error that it had retried", True)
 
 # In each table, the first wording that matches decides.
-# Providers send these with 429 and 5xx too.
 _WHATEVER_THE_STATUS = {
     wordings.BLOCKED: _BLOCKED,
     wordings.CONTEXT_OVERFLOW: _OVERFLOW,
     wordings.BAD_ACCOUNT: _UNAUTHORIZED,
+    wordings.NO_SUCH_MODEL: _NO_SUCH_MODEL,
+    wordings.TEMPORARY: _UNAVAILABLE,
     wordings.QUOTA_USED_UP: _QUOTA,
+    wordings.THROTTLED: _RATE_LIMIT,
 }
-# The last three are single words, such as "policy", which errors of any kind can contain.
 _WITHOUT_A_STATUS = {
     wordings.UNAUTHORIZED: _UNAUTHORIZED,
     wordings.CUT_STREAM: _CUT_STREAM,
     wordings.CONNECTION_ERROR: _CONNECTION,
     wordings.OVERLOADED: _UNAVAILABLE,
     wordings.SERVER_ERROR: _UNAVAILABLE,
+}
+# An error of any kind can contain a word such as "policy", so the agent's own retry outranks these.
+_SINGLE_WORDS = {
     wordings.QUOTA: _QUOTA,
     wordings.CREDENTIALS: _UNAUTHORIZED,
     wordings.POLICY: _BLOCKED,
 }
 
 _LEADING_STATUS = re.compile(
-    r"\s*(?:[\w :.,-]{0,40}?(?:error|status|code|http(?:/[\d.]+)?)[\s:(=]*)?\[?([45]\d\d)(?a:\b)",
+    r"\s*(?:[\w :.,-]{0,40}?(?:error|status|code|returned|http(?:/[\d.]+)?)[\s:(=]*)?\[?([45]\d\d)(?a:\b)",
     re.IGNORECASE,
 )
 _STATUS_IN_JSON = re.compile(
@@ -81,31 +84,23 @@ _WAITS = [
 _RETRY_AFTER = re.compile(rf"retry after( ms| seconds)?[\s\"':=]*({_NUMBER})(?![\d:]| \d)")
 
 
-def classify(message: str) -> ProviderError | None:
-    """None if the message is of no kind that we know."""
+def classify(message: str, retried: bool = False) -> ProviderError | None:
+    """None if the message is of no known kind. `retried` means that the agent itself retried it.
+
+    The clearest evidence decides: an explicit wording, then the HTTP status, then a vague wording.
+    """
     text, message = wordings.plain(message), wordings.unescaped(message)
-    found = _LEADING_STATUS.match(message) or _STATUS_IN_JSON.search(message)
-    status = int(found[1]) if found else None
-    if kind := _no_answer(text, status):
-        return kind
-    if wordings.NO_CREDIT.search(text):
-        return _QUOTA
-    if wordings.TOO_LARGE.search(text):
-        return _OVERFLOW
-    if status == 401:
-        return _UNAUTHORIZED
-    if kind := _limit(text, status) or _first(_WHATEVER_THE_STATUS, text):
-        return kind
-    if status not in (402, *_WRONG_REQUEST) and wordings.RATE_LIMIT.search(text):
-        return _RATE_LIMIT
-    if status in (402, 429) and wordings.QUOTA.search(text):
-        return _QUOTA
-    if status:
-        return _of_status(status)  # it outranks the remaining wordings, and needs no language
-    if kind := _first(_WITHOUT_A_STATUS, text):
-        return kind
-    found = _LABELLED_STATUS.match(message)
-    return _of_status(int(found[1])) if found else None
+    status = _status(_LEADING_STATUS.match(message) or _STATUS_IN_JSON.search(message))
+    labelled = status or _status(_LABELLED_STATUS.match(message))
+    kind = (
+        _no_answer(text, status)
+        or _explicit(text, status)
+        or _of_status(status)
+        or _first(_WITHOUT_A_STATUS, text)
+        or _of_status(labelled)
+        or (_RETRIED if retried else _first(_SINGLE_WORDS, text))
+    )
+    return kind._replace(rate_limited=kind.transient) if kind and labelled == 429 else kind
 
 
 def named_wait(message: str) -> float | None:
@@ -125,14 +120,31 @@ def named_wait(message: str) -> float | None:
 
 
 def _no_answer(text: str, status: int | None) -> ProviderError | None:
-    """A timeout or an unreachable server, even in "The policy service timed out"."""
-    if status in (401, 402, 403, 429):
-        return None
+    """A timeout or an unreachable server, even in "403 The policy service timed out"."""
+    if wordings.EXPIRED_LOGIN.search(text):
+        return _UNAUTHORIZED
     if wordings.TIMED_OUT.search(text) or (not status and wordings.TIMEOUT.search(text)):
         return _TIMEOUT
-    if status not in _WRONG_REQUEST and wordings.UNREACHABLE.search(text):
+    # With a 4xx status, words such as "cannot reach" describe what is wrong with the request.
+    refused = status is not None and status < 500
+    if wordings.UNREACHABLE.search(text) or (not refused and wordings.CANNOT_CONNECT.search(text)):
         return _CONNECTION
     return None
+
+
+def _explicit(text: str, status: int | None) -> ProviderError | None:
+    """Wordings that outrank the status, since gateways send any error with any status."""
+    if wordings.NO_CREDIT.search(wordings.OFFER.sub("", text)):
+        return _QUOTA
+    if wordings.TOO_LARGE.search(text):
+        return _OVERFLOW
+    if status == 401:
+        return _UNAUTHORIZED
+    if kind := _limit(text, status) or _first(_WHATEVER_THE_STATUS, text):
+        return kind
+    if status not in _NOT_A_RATE_LIMIT and wordings.RATE_LIMIT.search(text):
+        return _RATE_LIMIT
+    return _QUOTA if status in (402, 429) and wordings.QUOTA.search(text) else None
 
 
 def _limit(text: str, status: int | None) -> ProviderError | None:
@@ -153,9 +165,15 @@ def _first(table: dict[re.Pattern[str], ProviderError], text: str) -> ProviderEr
     return next((kind for wording, kind in table.items() if wording.search(text)), None)
 
 
-def _of_status(status: int) -> ProviderError:
+def _status(found: re.Match[str] | None) -> int | None:
+    return int(found[1]) if found else None
+
+
+def _of_status(status: int | None) -> ProviderError | None:
+    if status is None:
+        return None
     if status in (401, 403):
         return _UNAUTHORIZED
     transient = status in (408, 429, 498) or status >= 500  # Groq answers 498 when it is full
     code = _UNAVAILABLE.code if transient else "provider_refused"
-    return ProviderError(code, f"the provider answered {status}", transient, status == 429)
+    return ProviderError(code, f"the provider answered {status}", transient)

@@ -89,6 +89,7 @@ CASES = {
     "unknown errors until the retries ran out": (log(START, assistant("error", "odd"), retry(3), START, assistant("error", "odder"), gave_up(3), SETTLED), 0, THERE, "transient retried_error"),
     "unknown error, cut before its retry": (log(START, assistant("error", "odd"), retry(1)), 0, THERE, "transient retried_error"),
     "only an earlier error was retried": (log(START, assistant("error", "terminated"), retry(1), START, assistant("error", "odd"), gave_up(1), SETTLED), 0, THERE, "permanent unknown_error"),
+    "a retry outranks a single word": (log(START, assistant("error", "policy engine hiccup"), retry(1)), 0, THERE, "transient retried_error"),
     "a retry does not excuse used-up credit": (log(START, assistant("error", "429 余额不足"), retry(3), START, assistant("error", "429 余额不足"), gave_up(3), SETTLED), 0, THERE, "permanent quota"),
     "overflow, summary cut": (OVERFLOW + not_summarised("terminated"), 0, MISSING, "transient cut_stream"),
     "overflow, summary refused": (OVERFLOW + not_summarised("400 no"), 0, MISSING, "permanent context_overflow"),

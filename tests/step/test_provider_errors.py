@@ -28,6 +28,10 @@ dial tcp: lookup llm.internal: no such host
 no healthy upstream
 Temporary failure in name resolution
 No route to host
+403 Policy engine unreachable
+400 网络错误，请联系客服
+Lost contact with the upstream server
+fail to touch upstream
 Host not found
 The server could not be contacted
 Network error while checking the API key
@@ -36,6 +40,12 @@ Network error while checking the API key
 上游服务不可达
 
 # transient provider_timeout
+401 Authentication service timed out
+403 policy check failed: context deadline exceeded
+403 策略服务超时
+400 Timeout
+Gave up waiting for the policy server
+Guardrail evaluation exceeded 30s
 Request timed out after 400 ms
 context deadline exceeded
 Timed out waiting for the policy engine
@@ -55,6 +65,13 @@ No answer from the server after 30s
 内容审核服务响应超时
 
 # transient provider_unavailable
+400 The model is overloaded. Please try again later.
+400 服务繁忙，请稍后重试
+424 Model stream error. Try your request again.
+503 Content moderation temporarily unavailable
+503 敏感词服务异常
+Governance gateway returned 502
+Unhandled stop reason: error
 408
 503 Dienst nicht verfügbar: unauthorized upstream
 HTTP 529
@@ -79,6 +96,12 @@ The policy service is temporarily unavailable
 该模型当前访问量过大
 
 # paused provider_unavailable
+400 Rate limit exceeded
+400 请求过于频繁
+400 Too many tokens, please wait before trying again.
+429 {"message": "上游负载已饱和，请稍后再试", "code": "insufficient_quota"}
+429 Rate limit exceeded: 20 requests per minute for accounts with no credits
+429 Too many requests this minute. Your daily quota is not affected.
 429 Quota exceeded for input tokens per minute. Please retry in 41s.
 Rate limit exceeded for this API key
 Too many tokens, please wait before trying again.
@@ -117,6 +140,9 @@ TPM额度已用尽
 429 每分钟请求数超过上限，充值可提升等级
 
 # permanent quota
+429 No requests left today
+429 Please add funds to your account
+Lifetime limit of free credits reached
 429 Budget has been exceeded!
 429: {"code": "insufficient_quota"}
 429 You exceeded your current quota, please check your plan and billing details.
@@ -154,14 +180,10 @@ You have hit your usage limit. Try again in ~43 min.
 500 该令牌额度已用尽
 429 資源包餘額不足
 
-# permanent context_overflow
-429 Request too large for this model
-413 Request too large on tokens per minute (TPM): Limit 6000, Requested 9000
-500: This model's maximum context length is 8192 tokens
-prompt is too long: 213462 tokens
-500 输入内容过长
-
 # permanent unauthorized
+401 Session timed out, please log in again
+Your session has timed out
+429 您的账户当前处于非活动状态
 Fehler 401: nicht angemeldet
 401: connection error, try again
 401 Too many failed logins, rate limited
@@ -175,6 +197,8 @@ OAuth token has expired. Log in and try again later.
 身份验证失败
 
 # permanent governance_block
+The model cannot respond: blocked by policy
+Blocked by the content filter. Change the prompt and try your request again.
 Stream closed: blocked by governance
 Provider finish_reason: content_filter
 Provider stopped with: SAFETY
@@ -185,6 +209,13 @@ Output data may contain inappropriate content.
 500 输入或生成内容可能包含敏感内容
 Not allowed by your organisation's policy
 
+# permanent context_overflow
+429 Request too large for this model
+413 Request too large on tokens per minute (TPM): Limit 6000, Requested 9000
+500: This model's maximum context length is 8192 tokens
+prompt is too long: 213462 tokens
+500 输入内容过长
+
 # permanent provider_refused
 400: timeout must be under 503
 400 The request timeout must be a number
@@ -192,6 +223,7 @@ Not allowed by your organisation's policy
 400 Invalid value for rate_limit_tier
 400 Could not reach the end of the schema
 404 no such model
+500 model not found: gpt-9
 
 # unknown
 max_tokens must be at most 500
