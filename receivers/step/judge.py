@@ -140,7 +140,7 @@ def _unclean_end(log: LogFacts | None) -> Judgement | None:
         return Judgement("transient", "cut_log", why)
     if log.retries_failed:
         return Judgement("permanent", "retries_failed", "the agent settled after failed retries")
-    if log.stop_reason != "stop" and not log.ended_by_tool:
+    if not log.ended_well:
         why = f"the agent settled without finishing (stopReason {quote(log.stop_reason)})"
         return Judgement("permanent", "unfinished", why)
     return None

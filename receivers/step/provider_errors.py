@@ -55,7 +55,8 @@ _SINGLE_WORDS = {
 }
 
 _LEADING_STATUS = re.compile(
-    r"\s*(?:[\w :.,-]{0,40}?(?:error|status|code|returned|http(?:/[\d.]+)?)[\s:(=]*)?\[?([45]\d\d)(?a:\b)",
+    r"\s*(?:[\w :.,-]{0,40}?(?:error|status|code|returned|http(?:/[\d.]+)?)[\s:(=]*)?"
+    r"\[?([45]\d\d)(?a:\b)",
     re.IGNORECASE,
 )
 _STATUS_IN_JSON = re.compile(

@@ -188,8 +188,8 @@ CONNECTION_ERROR = _any(
     r"(connection|network|socket|handshake).{0,30}"
     r"(error|refused|reset|closed|lost|hang up|aborted|disconnected|dropped|fail|interrupted)",
     r"(not get a|no|empty) (response|reply)|lost (the )?connection|server disconnected",
-    r"closed the connection|other side closed|fetch failed|failed to fetch|broken pipe|upstream connect",
-    r"und err (socket|connect)|error sending request|request to +failed|\boffline\b",
+    r"closed the connection|other side closed|fetch failed|failed to fetch|broken pipe",
+    r"upstream connect|und err (socket|connect)|error sending request|request to +failed|offline",
     r"(网络|網[络絡路]|连接).{0,6}(错误|錯誤|异常|異常|中断|断开|故障|波动|不稳定|关闭)",
 )
 # The provider says that the trouble is its own, and that it will pass.
