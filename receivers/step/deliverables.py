@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,11 +37,13 @@ class Deliverable:
     def escapes(self) -> bool:
         return not all(map(self._holds, self.places))
 
-    def inspect(self) -> Found:
+    def inspect(self, unfinished: Container[Path] = ()) -> Found:
         if self.escapes():
             return Found(self._spelled, OUTSIDE)
         place = next(filter(os.path.lexists, self.places), self.places[0])
         path = self.relative(place).as_posix()
+        if place in unfinished:
+            return Found(path, "unfinished (a background process was still writing it)")
         try:
             if not stat.S_ISREG(place.stat().st_mode):  # opening a FIFO would hang
                 return Found(path, NOT_A_FILE)

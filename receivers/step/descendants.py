@@ -8,10 +8,12 @@ import ctypes
 import errno
 import os
 import signal
+import stat
 import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +48,17 @@ class Descendants:
             while (exited := os.waitpid(-1, os.WNOHANG))[0]:
                 if exited[0] == command.pid:
                     command.returncode = os.waitstatus_to_exitcode(exited[1])
+
+    def writing(self, files: Sequence[Path]) -> set[Path]:
+        """Those of these files that a process still has open for writing."""
+        written = set()
+        for process in self._running():
+            with suppress(OSError):  # it has just exited, or it belongs to another user
+                for link in Path(f"/proc/{process.pid}/fd").iterdir():
+                    with suppress(OSError):  # it has just been closed
+                        if link.lstat().st_mode & stat.S_IWUSR:
+                            written.add(link.readlink())
+        return {file for file in files if Path(os.path.realpath(file)) in written}
 
     def end(self, command: subprocess.Popen[bytes]) -> None:
         """Send SIGTERM, and then SIGKILL. Raises `OSError` if a process survives both."""

@@ -12,8 +12,11 @@ from receivers.step import loglines
 from receivers.step.loglines import DAMAGED_MESSAGE, DAMAGED_START, LoggedEvent, UnreadableLog
 from receivers.support.text import quote
 
-# The parts of a prefix that differ from line to line, as in a timestamp.
-_VARYING = re.compile(r"[\d\s.,+\[\]\x00-\x1f\ufeff\ufffd]+")
+# The parts of a prefix that differ from line to line: a timestamp, or a progress bar before a CR.
+_VARYING = re.compile(
+    r"^.*\r|[\d\s.,+\[\]\x00-\x1f\ufeff\ufffd]+"
+    r"|\b(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun|[AP]M)\b"
+)
 # As `docker compose logs` and `kubectl logs --prefix` name a container.
 _CONTAINER = re.compile(r"\ufeff?(?:([\w.-]+) +\| |\[(pod/\S+)\] )")
 _REQUEST_ID = re.compile(r"(?a)[\w-]{12,}|\d+")
@@ -39,6 +42,11 @@ class LogFacts:
     # After a context overflow, the agent summarises the conversation and goes on:
     recovering: bool = False
     recovery_error: str | None = None
+
+    @property
+    def ended_well(self) -> bool:
+        """The last message is one with which a run can succeed."""
+        return self.stop_reason == "stop" or self.ended_by_tool
 
 
 def read(log: BinaryIO) -> LogFacts:
@@ -142,19 +150,20 @@ class _Reader:
     def _is_quotation(self, event: LoggedEvent) -> bool:
         """Tell a line such as `expected {"type": ...}` from an event behind other output.
 
-        They look alike. So an event whose prefix is unlike that of its run may report a failure,
-        and may not undo one or reopen a run that is over.
+        They look alike, and a false success is the worse mistake. So an event whose prefix is
+        unlike that of its run can report a failure, but cannot undo one. After a good ending,
+        only a new turn shows that the agent really ran again.
         """
         match event.fields:
             case {"type": "agent_start"} if named := _CONTAINER.match(event.prefix):
                 self._check_container(named[1] or named[2])
             case {"message": {"stopReason": "error" | "aborted"}} | {"aborted": True}:
                 return False
+            case {"type": "turn_start"} if self.facts.ended_well:
+                self._prefix = event.prefix
         decided = self.facts.finished or self.facts.stop_reason in ("error", "aborted")
-        return decided and _VARYING.sub("", event.prefix) not in (
-            "",
-            _VARYING.sub("", self._prefix),
-        )
+        usual = ("", _VARYING.sub("", self._prefix))
+        return decided and _VARYING.sub("", event.prefix) not in usual
 
     def _check_container(self, name: str) -> None:
         if self._container not in (None, name):

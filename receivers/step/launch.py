@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 from receivers.step.cancellation import TICK_SECONDS, Cancellation
 from receivers.step.descendants import Descendants
 from receivers.support.outputs import write_all
-from receivers.support.processes import process_group
+from receivers.support.processes import GRACE_SECONDS, process_group
 
 # A filter, as in `agent > >(tee log)`, gets this long after the command to pass on its last lines.
 _FILTER_SECONDS = 0.2
@@ -20,6 +20,7 @@ _LARGEST_PIPE = 1024 * 1024
 class Ended(NamedTuple):
     exit_code: int
     timed_out: bool
+    unfinished: set[Path]  # deliverables that a process was still writing when we ended it
 
 
 def launch(
@@ -30,6 +31,7 @@ def launch(
     stdin: Path,
     stdout: BinaryIO,
     stderr: BinaryIO,
+    deliverables: Sequence[Path],
     locks: Sequence[int],
     timeout: float | None,
     cancellation: Cancellation,
@@ -61,10 +63,14 @@ def launch(
             return process.returncode is not None
 
         timed_out = not cancellation.wait(timeout, has_exited)
+        unfinished: set[Path] = set()
         if has_exited():
             output.wait(_FILTER_SECONDS)
+            # As after `generate > out.md &`. To end that process would leave half a file.
+            if not cancellation.wait(GRACE_SECONDS, lambda: not descendants.writing(deliverables)):
+                unfinished = descendants.writing(deliverables)
         descendants.end(process)
-    return Ended(process.returncode, timed_out)
+    return Ended(process.returncode, timed_out, unfinished)
 
 
 class _Capture:

@@ -50,15 +50,18 @@ class StepOutcome(NamedTuple):
     def cancelled(self) -> bool:
         return self.judgement.code == "cancelled"
 
+    @property
+    def is_worth_retrying(self) -> bool:
+        # Without evidence, standard input did not end in time, and it cannot be read twice.
+        return self.judgement.verdict == "transient" and self.evidence is not None
+
 
 def run(step: Step, records: Records, cancellation: Cancellation, console: Console) -> StepOutcome:
     """Always ends in an outcome, so that there is always something to report."""
     with ExitStack() as held:
         runner = _Runner(step, records, cancellation, console, held)
         outcome = runner.attempt(1)
-        while outcome.judgement.verdict == "transient" and outcome.attempts <= step.retries:
-            if outcome.evidence is None:
-                break  # standard input did not end, and it cannot be read twice
+        while outcome.is_worth_retrying and outcome.attempts <= step.retries:
             seconds = pause_after(outcome, step.max_pause)
             console.say(
                 f"{outcome.judgement.sentence} Starting afresh"
@@ -152,13 +155,14 @@ class _Runner:
         with out.open("w+b") as stdout, err.open("wb") as stderr:
             self.records.hold(out, err, self.records.trace_file)
             with self.console.following([err] if step.reads_events else [out, err]):
-                exit_code, timed_out = launch(
+                ended = launch(
                     step.command,
                     cwd=step.workspace,
                     attempt=number,
                     stdin=self._stdin,
                     stdout=stdout,
                     stderr=stderr,
+                    deliverables=step.places,
                     locks=self._locks,
                     timeout=step.timeout,
                     cancellation=self.cancellation,
@@ -166,7 +170,8 @@ class _Runner:
             self.records.put_back()
             stdout.seek(0)
             log = eventlog.read(stdout) if step.reads_events else None
-        return Evidence(exit_code, [each.inspect() for each in step.deliverables], log, timed_out)
+        found = [each.inspect(ended.unfinished) for each in step.deliverables]
+        return Evidence(ended.exit_code, found, log, ended.timed_out)
 
 
 def _not_ready(step: Step) -> Judgement | None:

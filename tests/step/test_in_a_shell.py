@@ -70,6 +70,13 @@ def test_a_process_that_left_its_group_cannot_deliver_for_the_next_attempt(step,
 
 
 @linux
+@pytest.mark.parametrize(("mode", "code"), [(">>", 1), ("<", 0)])
+def test_a_deliverable_that_is_still_being_written_is_no_success(step, mode, code):
+    done = step(f"{WRITE} exec 9{mode} out.md; sleep 300 &")
+    assert done.returncode == code and ("still writing" in done.stdout) == bool(code)
+
+
+@linux
 def test_a_daemon_that_exits_does_not_stay_a_zombie(step):
     script = "(sleep 0.1 & echo $! > pid); while kill -0 $(cat pid); do sleep 0.02; done; "
     assert step(script + WRITE, "--timeout", 30).returncode == 0

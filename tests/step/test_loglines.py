@@ -11,6 +11,7 @@ from tests.helpers import cli
 from tests.step.agent_logs import (
     GOOD,
     INCIDENT,
+    SESSION,
     SETTLED,
     START,
     assistant,
@@ -74,6 +75,19 @@ def test_a_line_that_quotes_an_event_does_not_undo_the_ending():
 
 def prefixed(prefix, events):
     return b"".join(prefix + line for line in events.splitlines(keepends=True))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(b"Sep 30 23:59:59 pi: ", b"Oct  1 00:00:01 pi: "), (b"/ working\r", b"- working\r")],
+)
+def test_a_retry_counts_although_its_prefix_has_changed(first, second):
+    assert judged(prefixed(first, INCIDENT) + prefixed(second, GOOD)) == "success delivered"
+
+
+def test_a_later_run_behind_another_prefix_is_not_hidden_by_a_success():
+    later = prefixed(b"review: ", log(SESSION, START, {"type": "turn_start"}))
+    assert judged(prefixed(b"draft: ", GOOD) + later) == "transient cut_log"
 
 
 UNREADABLE = {
