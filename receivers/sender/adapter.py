@@ -73,7 +73,8 @@ def through_outbox(script: Script, log: Log) -> None:
             outbox.end_task(task_end, caller)
         if crash := script.story[-1].when:
             _run_courier(outbox, log, crash)
-        _run_courier(outbox, log)
+        if outbox.earliest():
+            _run_courier(outbox, log)
 
 
 def directly(script: Script, log: Log) -> None:
