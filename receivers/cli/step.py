@@ -7,21 +7,19 @@ import click
 
 from receivers.cli import options
 from receivers.protocol import jsontext
-from receivers.protocol.contract import PLATFORM_TERMINAL
 from receivers.step import eventlog, runner
 from receivers.step import judge as rules
-from receivers.step.cancellation import Cancellation
-from receivers.step.console import Console
 from receivers.step.deliverables import Deliverable
 from receivers.step.loglines import UnreadableLog
-from receivers.step.records import DEFAULT_FOLDER, Records, describe
-from receivers.step.report import REPORT_SECONDS, report
+from receivers.step.plan import Step
+from receivers.step.records import DEFAULT_FOLDER, describe
+from receivers.step.report import REPORT_SECONDS, ReportTo
 from receivers.step.runfile import read_run
+from receivers.step.supervisor import supervise
 from receivers.support.files import FileMistake
 from receivers.support.text import counted, printable, quote
 
 WRONG_USAGE = 2
-UNDELIVERED = 69  # EX_UNAVAILABLE
 
 _workspace = click.option(
     "--workspace",
@@ -89,9 +87,9 @@ def judge(
 @click.option("--events", type=click.Choice(["pi"]), help="Read standard output as an event log.")
 @click.option(
     "--require",
-    metavar="FILE",
+    metavar="FILE...",
     multiple=True,
-    help="An input in the workspace that must exist and not be empty. Repeatable.",
+    help="Inputs in the workspace that must exist and not be empty.",
 )
 @click.option(
     "--stdin", is_flag=True, help="Read standard input once, and give it to each attempt."
@@ -169,11 +167,9 @@ def run_step(
     Exits 0 for success, 75 for a transient failure, 1 for a permanent one and 2 for wrong usage.
     Exits 69 if the report was not delivered, and 128 + N if signal N cancelled the step.
     """
-    cancellation = Cancellation()
-    cancellation.listen()
     with options.reporting(FileMistake, exit_code=WRONG_USAGE):
-        run = read_run(report_to) if report_to else None
-    step = runner.Step(
+        to = ReportTo(read_run(report_to), fields, report_timeout) if report_to else None
+    step = Step(
         command=command,
         workspace=workspace,
         deliverables=[Deliverable(workspace, path) for path in paths],
@@ -183,28 +179,15 @@ def run_step(
         timeout=timeout,
         reads_stdin=stdin,
         max_pause=max_pause,
-        run_url=run.callbacks[PLATFORM_TERMINAL] if run else "",
     )
-    records, console = Records(records_folder or workspace / DEFAULT_FOLDER, workspace), Console()
-    outcome = runner.run(step, records, cancellation, console)
-    # The report comes before any printing, which can fail or block.
-    delivered = None
-    if run and outcome.duplicate:
-        console.say(f"Nothing is posted, because the other step reports to the run {run.id}.")
-    elif run:
-        delivered = report(run, outcome, fields, records, report_timeout, cancellation, console.say)
-    cancellation.stop_listening()
-    console.flush()
-    trace = str(records.trace_file)
-    extra = {"attempts": outcome.attempts, "trace": trace, "reported": delivered}
+    outcome, trace, reported, exit_code = supervise(
+        step, records_folder or workspace / DEFAULT_FOLDER, to
+    )
+    extra = {"attempts": outcome.attempts, "trace": str(trace), "reported": reported}
     _print(outcome.judgement, outcome.evidence, as_json, **extra)
     if not as_json:
         click.echo(printable(f"  {counted(outcome.attempts, 'attempt')}; the trace is {trace}"))
-    if delivered is False:
-        raise SystemExit(UNDELIVERED)
-    if outcome.cancelled and cancellation.by:
-        raise SystemExit(128 + cancellation.by)
-    raise SystemExit(rules.EXIT_CODES[outcome.judgement.verdict])
+    raise SystemExit(exit_code)
 
 
 def _print(

@@ -49,8 +49,10 @@ class Console:
         """Wait until everything is written, or until the reader has stopped reading."""
         flushed = threading.Event()
         self._jobs.put(flushed.set)
+        # After `2>&1`, the verdict has to wait for this reader anyway, so giving up gains nothing.
+        must_wait = os.path.sameopenfile(1, 2)
         writes = None
-        while writes != self._writes:
+        while must_wait or writes != self._writes:
             writes = self._writes
             if flushed.wait(PATIENCE_SECONDS):
                 return

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from typing import NamedTuple
 
 from receivers.protocol.contract import PLATFORM_TERMINAL
 from receivers.protocol.story import RUNNER_STATUSES, Caller
@@ -21,16 +22,21 @@ REPORT_SECONDS = 15
 _SECONDS_AFTER_A_SIGNAL = 2
 
 
+class ReportTo(NamedTuple):
+    run: OpenRun
+    fields: Mapping[str, str]  # added to the body
+    seconds: float  # for the whole report, including its retries
+
+
 def report(
-    run: OpenRun,
+    to: ReportTo,
     outcome: StepOutcome,
-    fields: Mapping[str, str],
     records: Records,
-    seconds: float,
     cancellation: Cancellation,
     say: Callable[[str], None],
 ) -> bool:
-    """Post the outcome within `seconds`, and record how that went. False if it was not accepted."""
+    """Post the outcome, and record how that went. False if it was not accepted."""
+    run, fields, seconds = to
     callback, body = _compose(run, records.step_id, outcome)
     # A configured receiver may require more fields. Its sample body names them.
     sample = run.samples.get(callback, {})

@@ -1,43 +1,22 @@
 """Run a step: check its inputs, launch it, judge it, and try again only what is transient."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from receivers.step import eventlog, prompt
 from receivers.step.cancellation import Cancellation
 from receivers.step.claims import Claimed, claim
 from receivers.step.console import Console
-from receivers.step.deliverables import NOT_A_FILE, OUTSIDE, Deliverable
-from receivers.step.judge import Evidence, Judgement, judge, refuse
+from receivers.step.judge import Evidence, Judgement, judge
 from receivers.step.launch import launch
 from receivers.step.loglines import UnreadableLog
+from receivers.step.plan import Step, not_ready
 from receivers.step.records import Records, describe, set_aside
 from receivers.support.text import quote
 
 FIRST_PAUSE_SECONDS = 10  # after a rate limit that names no time; it doubles with each attempt
 MAX_PAUSE_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Step:
-    command: Sequence[str]
-    workspace: Path
-    deliverables: Sequence[Deliverable]
-    required: Sequence[Path]
-    reads_events: bool
-    retries: int
-    timeout: float | None
-    reads_stdin: bool = False
-    max_pause: float = MAX_PAUSE_SECONDS
-    run_url: str = ""  # identifies the run that gets the report
-
-    @property
-    def places(self) -> list[Path]:
-        # Sorted, so that one of two steps with the same deliverables can claim them all.
-        return sorted({place for each in self.deliverables for place in each.places})
 
 
 class StepOutcome(NamedTuple):
@@ -56,10 +35,15 @@ class StepOutcome(NamedTuple):
         return self.judgement.verdict == "transient" and self.evidence is not None
 
 
-def run(step: Step, records: Records, cancellation: Cancellation, console: Console) -> StepOutcome:
-    """Always ends in an outcome, so that there is always something to report."""
+def run(
+    step: Step, run_url: str, records: Records, cancellation: Cancellation, console: Console
+) -> StepOutcome:
+    """Always ends in an outcome, so that there is always something to report.
+
+    `run_url` identifies the run that gets the report. It is empty if there is none.
+    """
     with ExitStack() as held:
-        runner = _Runner(step, records, cancellation, console, held)
+        runner = _Runner(step, run_url, records, cancellation, console, held)
         outcome = runner.attempt(1)
         while outcome.is_worth_retrying and outcome.attempts <= step.retries:
             seconds = pause_after(outcome, step.max_pause)
@@ -85,6 +69,7 @@ def pause_after(outcome: StepOutcome, max_pause: float) -> float:
 @dataclass
 class _Runner:
     step: Step
+    run_url: str
     records: Records
     cancellation: Cancellation
     console: Console
@@ -94,7 +79,7 @@ class _Runner:
         paths: dict[str, Any] = {"set_aside": []}
         evidence, duplicate = None, False
         try:
-            judgement = _not_ready(self.step) or (self._prepare() if number == 1 else None)
+            judgement = not_ready(self.step) or (self._prepare() if number == 1 else None)
             if judgement is None:
                 evidence = self._launch(number, paths)
                 judgement = judge(evidence)
@@ -130,7 +115,7 @@ class _Runner:
     def _prepare(self) -> Judgement | None:
         """Set up what all attempts share. Returns a judgement if nothing should be launched."""
         step, enter = self.step, self.held.enter_context
-        self._locks = [enter(claim(place, step.run_url)) for place in step.places]
+        self._locks = [enter(claim(place, self.run_url)) for place in step.places]
         self._stdin = enter(self.records.out_of_reach(self.console.say)) / "stdin"
         self.held.callback(self._stdin.unlink, missing_ok=True)
         if not step.reads_stdin and prompt.is_waiting_in_a_pipe():
@@ -172,28 +157,3 @@ class _Runner:
             log = eventlog.read(stdout) if step.reads_events else None
         found = [each.inspect(ended.unfinished) for each in step.deliverables]
         return Evidence(ended.exit_code, found, log, ended.timed_out)
-
-
-def _not_ready(step: Step) -> Judgement | None:
-    for deliverable in step.deliverables:
-        # We must not move either of these away, and no attempt could correct it.
-        if (found := deliverable.inspect()).problem in (OUTSIDE, NOT_A_FILE):
-            return refuse(found)
-    for path in step.required:
-        if not path.is_file():
-            problem = "is missing"
-        elif _is_blank(path):
-            problem = "is empty"
-        elif path.resolve() in step.places:
-            problem = "is also a deliverable, which must not exist before the step"
-        else:
-            continue
-        why = f"the required input {quote(str(path), 300)} {problem}, so nothing was launched"
-        return Judgement("permanent", "missing_input", why)
-    return None
-
-
-def _is_blank(path: Path) -> bool:
-    """An editor may save an empty file with a newline or a byte order mark in it."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return all(chunk.isspace() for chunk in iter(lambda: file.read(65536), ""))

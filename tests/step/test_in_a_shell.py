@@ -2,11 +2,13 @@
 
 import json
 import os
+import select
 import shlex
 import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,14 +50,28 @@ def shell(arguments, workspace):
     return run
 
 
+@pytest.fixture
+def impatient(tmp_path_factory):
+    """An environment in which run-step waits only briefly for a reader."""
+    hook = tmp_path_factory.mktemp("hook")
+    (hook / "sitecustomize.py").write_text(
+        "from receivers.step import console\nconsole.PATIENCE_SECONDS = 0.1"
+    )
+    return os.environ | {"PYTHONPATH": str(hook)}
+
+
 def test_the_exit_code_is_seen_when_the_parent_ignores_sigchld(step):
     done = step(WRITE + "exit 1", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
     assert done.returncode == 1 and "exited 1" in done.stdout
 
 
-def test_the_timeout_and_the_report_do_not_wait_for_a_reader_of_stderr(start, run, client):
+def test_the_timeout_and_the_report_do_not_wait_for_a_reader_of_stderr(
+    start, run, client, impatient
+):
     script = WRITE + "seq 100000; echo the cause >&2; sleep 300"
-    with start(script, "--timeout", 1, "--retries", 0, stderr=subprocess.PIPE) as process:
+    with start(
+        script, "--timeout", 1, "--retries", 0, stderr=subprocess.PIPE, env=impatient
+    ) as process:
         eventually(lambda: client.get_run(run.id).status == "failed")
         assert process.wait(60) == 75
 
@@ -177,6 +193,15 @@ def test_the_last_lines_of_a_long_output_are_shown(step):
     assert "the end" in done.stderr[-200_000:] and "the cause" in done.stderr[-200_000:]
 
 
+def test_a_late_reader_of_both_streams_still_gets_the_last_lines(start, run, client, impatient):
+    both = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with start("seq 500000; echo the cause >&2; exit 1", env=impatient, **both) as process:
+        eventually(lambda: client.get_run(run.id).status == "failed")
+        time.sleep(0.5)  # longer than its patience
+        output = process.stdout.read()
+    assert output.index(b"the cause") < output.index(b"Permanent failure")
+
+
 def test_closed_standard_streams_change_nothing(shell, workspace):
     assert shell(f"STEP -- sh -c '{WRITE} echo said' <&- >&- 2>&-").returncode == 0
     assert Path(trace(workspace)[0]["stdout"]).read_text() == "said\n"
@@ -201,9 +226,9 @@ def test_a_report_to_a_receiver_that_hangs_is_given_up(start, workspace, run, se
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         file["callbacks"] = dict.fromkeys(run.callbacks, url)
         (workspace / "run.json").write_text(json.dumps(file))
-        listener.settimeout(60)
-        with start(WRITE, "--report-timeout", seconds) as process, listener.accept()[0]:
+        with start(WRITE, "--report-timeout", seconds) as process:
             if cause == "SIGTERM":
+                assert select.select([listener], [], [], 60)[0]  # the report has connected
                 process.terminate()
             assert process.wait(60) == 69
     assert cause in trace(workspace)[-1]["undelivered"]

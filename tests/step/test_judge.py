@@ -184,11 +184,12 @@ def test_what_is_no_deliverable(workspace, path, problem):
     [
         (GOOD, [], 0, f"5 bytes, SHA-256 {hashlib.sha256(b'draft').hexdigest()}"),
         (INCIDENT, [], 75, 'Transient failure: the connection to the provider failed (log line 12: "Connection error.").'),
+        (INCIDENT, ["--json"], 75, '"verdict": "transient"'),
         (GOOD, ["second.md"], 1, '"second.md" is missing'),
         (GOOD, ["--deliverable", "../outside.md"], 1, "outside the workspace"),
         (GOOD, ["--log", "no-such-log"], 2, "no-such-log"),
     ],
-    ids=["success", "transient", "permanent", "escape", "usage"],
+    ids=["success", "transient", "json", "permanent", "escape", "usage"],
 )  # fmt: skip
 def test_the_command_says_why_and_exits_by_the_verdict(workspace, events, more, code, words):
     arguments = ("--log", "-", "--exit-code", 0, "--workspace", workspace, "--deliverable", OUTPUT)
@@ -204,8 +205,5 @@ def test_real_logs_get_their_verdicts(workspace, folder):
     (workspace / OUTPUT).unlink()
     if case["deliverable"] is not None:
         (workspace / OUTPUT).write_text(case["deliverable"])
-    done = cli(
-        *("judge", "--log", folder / "events.jsonl", "--exit-code", case["exit_code"]),
-        *("--workspace", workspace, "--deliverable", OUTPUT, "--json"),
-    )
-    assert json.loads(done.stdout)["verdict"] == case["verdict"]
+    events, found = (folder / "events.jsonl").read_bytes(), Deliverable(workspace, OUTPUT).inspect()
+    assert judged(events, case["exit_code"], found).split()[0] == case["verdict"]
