@@ -1,8 +1,11 @@
 """Turn what was seen in one story into the result of its case."""
 
+from collections.abc import Iterator
+
 from receivers.conformance.results import Finding, NotChecked, Result
 from receivers.conformance.sender import judging
 from receivers.conformance.sender.evidence import Seen
+from receivers.conformance.sender.scenario import NETWORK_FAULTS
 from receivers.conformance.sender.timing import MAX_BACKOFF_GROWTH, Timing, longest_wait
 from receivers.protocol import timeline
 from receivers.protocol.contract import SENDER_RULES
@@ -36,13 +39,24 @@ def result_of(seen: Seen, timing: Timing, timeout: float, reason_kinds: list[str
         result.findings.append(Finding("manners", SENDER_RULES["retry-manners"], happened))
     if any(finding.check in ("notice-accepted", "retried") for finding in result.findings):
         result.timeline += _waiting_note(seen, timing)
-    if seen.scenario.expect.notice == "abandoned" and timing.cannot_see_the_end(seen):
-        how = "The sender was still backing off. A much longer --settle would see it give up."
-        result.not_checked.append(NotChecked("Whether the retries ever stop", how))
-    if watch.missed_a_reply and seen.scenario.expect.notice == "refused":
-        how = "The sender stopped waiting before the reply was ready. Use a less busy machine."
-        result.not_checked.append(NotChecked("Whether a refusal ends the retries", how))
+    result.not_checked = list(_gaps(seen, timing))
     return result
+
+
+def _gaps(seen: Seen, timing: Timing) -> Iterator[NotChecked]:
+    """What this case is meant to check, but could not with this sender."""
+    notice = seen.scenario.expect.notice
+    if notice == "abandoned" and timing.cannot_see_the_end(seen):
+        how = "The sender was still backing off. A much longer --settle would see it give up."
+        yield NotChecked("Whether the retries ever stop", how)
+    if notice == "refused" and seen.watch.missed_a_reply:
+        how = "The sender stopped waiting before the reply was ready. Use a less busy machine."
+        yield NotChecked("Whether a refusal ends the retries", how)
+    if seen.retry_times and (fault := seen.notices[0].fault) and fault.retry_after:
+        asked = max(fault.retry_after, seen.watch.trouble_seconds)
+        if seen.retry_times[0] > 1.5 * asked + 1 and not seen.scenario.crash:
+            how = "The sender's own backoff is longer. Write a scenario with a longer retry_after."
+            yield NotChecked("Whether Retry-After is honoured", how)
 
 
 def _was_still_retrying(seen: Seen) -> bool:
@@ -68,4 +82,7 @@ def _waiting_note(seen: Seen, timing: Timing) -> list[str]:
 
 def _timeline(seen: Seen) -> list[str]:
     strays = [f"Went astray: {stray.words}." for stray in dict.fromkeys(seen.watch.strays)]
-    return [*timeline.lines(seen.events), *seen.watch.notes, *strays]
+    lines = timeline.lines(seen.events)
+    if seen.scenario.network == "no-reply":  # The receiver dropped it, but the gateway held it.
+        lines = [line.replace(str(NETWORK_FAULTS["no-reply"]), "left unanswered") for line in lines]
+    return [*lines, *seen.watch.notes, *strays]

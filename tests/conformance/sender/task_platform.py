@@ -182,6 +182,8 @@ class Platform:
                 self.notify(task, {"succeeded": "success"}.get(how, how))
 
     def reap(self):
+        if self.task.state and HAS("reaps-only-running"):
+            return
         actor = pick("platform", reaper_is_actor="reaper")
         self.task.end("failed", {"event": "lease.expired", "actor": actor})
         if not HAS("silent-reaper"):

@@ -32,7 +32,7 @@ def test_the_reference_sender_passes_every_written_story_even_strictly(tmp_path)
     report = tmp_path / "new/report.json"
     done = check("--strict", "--plays=all", *QUICKLY, "--json", report)
     assert done.returncode == 0, done.stdout
-    assert json.loads(report.read_text())["counts"] == {"passed": 48}
+    assert json.loads(report.read_text())["counts"] == {"passed": 50}
     assert all(count["checked"] for count in json.loads(report.read_text())["rules"].values())
 
 

@@ -20,6 +20,7 @@ wrong-route         | agent-and-job-fail      | failed | send-on-task-state | /f
 cut-json            | agent-and-job-fail      | failed | send-on-task-state | malformed_json
 quiet-in-queue      | queued-cancel           | failed | send-on-task-state | was cancelled
 silent-reaper       | worker-lost             | failed | send-on-task-state | nothing arrived
+reaps-only-running  | worker-lost-after-failure | failed | send-on-task-state | nothing arrived
 quiet-after-retry   | job-retry-then-failure  | failed | send-on-task-state | nothing arrived
 one-caller-variable | sibling                 | failed | send-on-task-state silent-on-success | The sibling task succeeded
 suppresses-agent    | agent-and-job-fail      | failed | never-suppress     | nothing arrived
@@ -91,6 +92,7 @@ int-retry-after     | retry-after-date        | warned | retry-manners | exited 
 endless backoff=0.02 | retry-outage           | warned | retry-manners | after 26 attempts
 never-marks-sent backoff=0,0,0,0,0 | 63e5     | warned | retry-manners | sent it 6 times
 two-transactions    | restart-before-send     | warned | survive-restart | nothing arrived
+two-transactions    | restart-after-cancel    | warned | survive-restart | was cancelled
 retries-in-memory   | restart-between-attempts | warned | survive-restart | did not try again
 no-type             | 63e5                    | warned | payload     | type is missing
 wrong-kind          | 63e5                    | warned | payload     | callback_kind is "business_terminal"

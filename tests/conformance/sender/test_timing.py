@@ -81,6 +81,11 @@ def test_retries_too_slow_to_see_the_end_of_are_not_checked(play):
     assert not result.findings and "retries ever stop" in gaps(result)
 
 
+def test_a_backoff_that_hides_retry_after_is_not_checked(play):
+    result = play("ignores-retry-after backoff=2.6", "retry-after-503")
+    assert not result.findings and "Retry-After is honoured" in gaps(result)
+
+
 def test_an_adapter_that_falls_silent_and_hangs_is_an_error(play):
     result = play("hangs backoff=0.02", "retry-outage", timeout=3)
     assert "still running after 3 s" in result.error
