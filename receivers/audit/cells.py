@@ -6,12 +6,12 @@ Trimming and rewriting text are slow, so each CASE tries the usual spelling firs
 # DuckDB raises an error with these words for an id that `exact_id` cannot turn into text.
 INEXACT_ID = "inexact id: "
 
-# clean(text) removes surrounding spaces of any kind, and gives NULL if nothing is left.
+# clean(text) removes surrounding spaces and invisible marks, and gives NULL if nothing is left.
 _TEXT = r"""
 CREATE MACRO is_visible(character) AS ascii(character) BETWEEN 33 AND 126;
 CREATE MACRO clean(text) AS CASE
     WHEN is_visible(text) AND is_visible(text[-1]) THEN text
-    ELSE nullif(regexp_replace(text, '^[\s\pZ\x{FEFF}]+|[\s\pZ]+$', '', 'g'), '')
+    ELSE nullif(regexp_replace(text, '^[\s\pZ\p{Cf}]+|[\s\pZ\p{Cf}]+$', '', 'g'), '')
 END;
 """
 

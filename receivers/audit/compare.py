@@ -3,59 +3,22 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from receivers.audit import renames, tables
 from receivers.audit.engine import Engine, started
 from receivers.audit.exports import RUNS, TASKS, UNFINISHED_STATES, AuditError
-from receivers.audit.findings import KINDS, NOTICE_FOR_DONE_TASK, Kind, Mismatch
+from receivers.audit.findings import KINDS, NOTICE_FOR_DONE_TASK, Kind
 from receivers.audit.renames import Names
+from receivers.audit.result import Audit
 from receivers.audit.standin import StandIn
 from receivers.audit.tables import Loaded
 from receivers.protocol.profile import Profile
-from receivers.support import tokens
 from receivers.support.text import counted, printable, quote
 
-# A little in the future is a clock that runs ahead. Much more is a wrong time, such as 9999-12-31,
-# which must not hide a finding for ever.
+# An end slightly in the future comes from a clock that runs ahead, and counts as recent. An end far
+# in the future, such as 9999-12-31, is a wrong time, and must not hide a finding for ever.
 _IS_RECENT = f"coalesce(abs($now - ended_at) < $grace AND state NOT IN {UNFINISHED_STATES}, false)"
-
-
-@dataclass
-class Audit:
-    """The result. Its findings stay in the database, since there may be millions."""
-
-    engine: Engine
-    tasks: Loaded
-    runs: Loaded
-    counts: dict[Kind, int]  # a kind that was not checked is absent
-    matched_runs: int
-    recent_tasks: int
-    unreadable_times: int
-
-    @property
-    def total(self) -> int:
-        return sum(self.counts.values())
-
-    @property
-    def closed_runs_without_task(self) -> int:
-        open_runs = sum(count for kind, count in self.counts.items() if kind.name == "unknown_task")
-        return self.runs.rows - self.matched_runs - open_runs
-
-    def findings(self, kind: Kind, limit: int | None = None) -> Iterator[Mismatch]:
-        """The findings of one kind, oldest first."""
-        rows = self.engine.stream(
-            """
-            SELECT id, task_id, state, status,
-                strftime(to_timestamp(floor(ended_at)), '%Y-%m-%dT%H:%M:%SZ'), age::BIGINT, summary
-            FROM findings WHERE finding = $kind ORDER BY ended_at, id LIMIT $limit""",
-            kind=kind.name,
-            limit=limit,
-        )
-        for *fields, summary in rows:
-            # A summary is often a stack trace, which may quote a request and its token.
-            yield Mismatch._make([kind.name, *fields, summary and tokens.redact(summary)])
 
 
 @contextmanager
@@ -159,6 +122,7 @@ def _read_journals(engine: Engine, stand_in: StandIn, progress: Callable[[str], 
 
 
 def _find(engine: Engine, kinds: list[Kind], now: float, grace: float) -> dict[Kind, int]:
+    """Create the table `findings`, and count its rows of each kind."""
     found = " UNION ALL ".join(
         f"SELECT '{kind.name}' AS finding, run_row, task_row FROM pairs WHERE {kind.condition}"
         for kind in kinds

@@ -12,8 +12,9 @@ from receivers.audit.cells import MACROS
 from receivers.audit.exports import AuditError
 from receivers.support.text import cut, printable
 
-# DuckDB uses some memory beyond its limit, and each thread needs buffers of its own.
-_MEMORY_LIMIT = "800MB"
+# The whole process must stay under 1.2 GB. DuckDB uses some memory beyond its limit, and each
+# thread needs buffers of its own. With a lower limit, 3 million rows would already spill to disk.
+_MEMORY_LIMIT = "850MB"
 _MAX_THREADS = 4
 
 

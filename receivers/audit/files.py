@@ -1,10 +1,8 @@
-"""Open an export in any of its formats, and explain why one cannot be read."""
+"""Open an export in any of its formats. If DuckDB cannot read it as it is, make a tidy copy."""
 
-import errno
 import gzip
 import re
 import shutil
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,24 +11,15 @@ from typing import TextIO, TypeVar
 import duckdb
 
 from receivers.audit import formats
-from receivers.audit.cells import INEXACT_ID
-from receivers.audit.engine import Engine, first_line
+from receivers.audit.engine import Engine
 from receivers.audit.exports import AuditError
 from receivers.audit.formats import MAX_ROW_BYTES, Header, Source
+from receivers.audit.read_errors import NOT_UTF8, explained
 from receivers.audit.renames import Names
-from receivers.support.text import quote
 
 _STARTS_AS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 # An escaped backslash, a surrogate pair, or (as the group) an unpaired surrogate.
 _JSON_ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
-_NOT_UTF8 = "is not UTF-8 text. Save it as CSV in UTF-8, or use JSON or Parquet"
-_CSV_MISTAKES = {
-    r"Expected Number of Columns: (\d+) Found: (\d+)": "does not have the {0} fields of the "
-    "header. Put quotes around a value that contains the separator, and remove any footer",
-    "unterminated quote": 'has a quote that is not closed. Inside quotes, write " as ""',
-    "Invalid unicode": _NOT_UTF8,
-    "Maximum line size": f"is over the limit of {MAX_ROW_BYTES:,} bytes, or has an unclosed quote",
-}
 
 T = TypeVar("T")
 
@@ -39,14 +28,14 @@ def read(engine: Engine, path: Path, label: str, names: Names, load: Callable[[S
     """Call `load` on the file's rows. Each error names the file by `label`."""
     # Our own name for the file keeps DuckDB from reading [1] as a pattern or a=b/ as a column.
     file = engine.folder / names.export.name
-    with _explained(label, file):
+    with explained(label, file):
         _fetch(path, file)
         with file.open("rb") as opened:
             head = opened.read(MAX_ROW_BYTES)
         if head.startswith(b"PAR1"):
             return load(formats.parquet_source(engine, file, names))
         if b"\0" in head[:16]:  # UTF-16, a workbook or an archive
-            raise AuditError(f"{label} {_NOT_UTF8}. UTF-16 and .xlsx files are not read.")
+            raise AuditError(f"{label} {NOT_UTF8}. UTF-16 and .xlsx files are not read.")
         text = head.decode("utf-8-sig", "replace")
         if not text.strip():
             raise AuditError(f"{label} is empty. Check that the export succeeded.")
@@ -76,9 +65,9 @@ def _read_json(file: Path, load: Callable[[], T]) -> T:
 def _read_csv(file: Path, header: Header, load: Callable[[bool], T]) -> T:
     """Read in parallel if DuckDB can. Otherwise, read a tidy copy on one thread."""
     # DuckDB would silently drop a last row that is far over the size limit.
-    ends_well = b"\n" in formats.tail(file, MAX_ROW_BYTES).rstrip()
-    if ends_well and not header.rows_above:
-        # It refuses mixed line ends and lines of spaces, and may fail on quoted line breaks.
+    last_row_fits = b"\n" in formats.tail(file, MAX_ROW_BYTES).rstrip()
+    if last_row_fits and not header.rows_above:
+        # DuckDB refuses mixed line ends and lines of spaces, and may fail on quoted line breaks.
         with suppress(duckdb.InvalidInputException, duckdb.NotImplementedException):
             return load(True)
     with _rewriting(file) as (lines, copy):
@@ -87,7 +76,7 @@ def _read_csv(file: Path, header: Header, load: Callable[[bool], T]) -> T:
         for number, line in enumerate(lines):  # Blank lines keep the row numbers in errors right.
             copy.write("\n" if number < skipped or not line.strip(filler) else line)
         # On one thread, DuckDB silently drops everything after a quote that is never closed.
-        # This row is empty for us, but its own quote turns an open one into an error.
+        # So we add a row that counts as empty, and whose quotes turn that case into an error.
         copy.write('\n"\N{NO-BREAK SPACE}"' + header.delimiter * (len(header.names) - 1) + "\n")
     return load(False)
 
@@ -105,42 +94,9 @@ def _fetch(path: Path, file: Path) -> None:
 
 @contextmanager
 def _rewriting(file: Path) -> Iterator[tuple[Iterator[str], TextIO]]:
-    """The file's lines, with one kind of line end, and a new file in place of our link to it."""
+    """Give the file's lines, and a new file that replaces it. The user's file is not changed."""
     with file.open(encoding="utf-8-sig", errors="surrogateescape") as old:
         file.unlink()
         with file.open("x", encoding="utf-8", errors="surrogateescape") as new:
             # A long line comes in pieces, because a list in JSON may be one line of any size.
             yield iter(lambda: old.readline(MAX_ROW_BYTES), ""), new
-
-
-@contextmanager
-def _explained(label: str, file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise AuditError(f"{label} is a gzip file that is damaged or cut short.") from None
-    except OSError as error:
-        if error.errno == errno.ENOSPC:
-            raise  # the temporary folder is full, and the engine says so
-        raise AuditError(f"{label} cannot be read: {error.strerror}.") from None
-    except (duckdb.IOException, duckdb.OutOfMemoryException):
-        raise  # these too are about the temporary folder
-    except duckdb.Error as error:
-        raise AuditError(_cause(label, str(error).replace(str(file), label))) from None
-
-
-def _cause(label: str, message: str) -> str:
-    if row := re.search(r"CSV Error on Line: (\d+)\nOriginal Line: \n*(.*)", message):
-        for pattern, cause in _CSV_MISTAKES.items():
-            if found := re.search(pattern, message):
-                place = f"{label}: row {row[1]} ({quote(row[2], 80)})"
-                return f"{place} {cause.format(*found.groups())}."
-    if INEXACT_ID in message:
-        id = quote(message.partition(INEXACT_ID)[2], 80)
-        return (
-            f"{label} has an id that is neither text nor an exact whole number. "
-            f"It reads as {id}. Export the ids as text."
-        )
-    if record := re.search(r"Malformed JSON .* in (?:record/value|line) (\d+): ([^.]*)", message):
-        return f"{label} is not valid JSON, near record {record[1]}: {record[2]}."
-    return f"{label} cannot be read, and may be damaged. DuckDB says: {first_line(message)}."

@@ -32,6 +32,12 @@ LEFT_OPEN = Kind(
     "The task failed or was cancelled, and its run is still open, as in incident 63e5.",
     SENDER_RULES["send-on-task-state"],
 )
+UNKNOWN_TASK = Kind(
+    "unknown_task",
+    f"state IS NULL AND status IN {OPEN_STATUSES}",
+    "The run is open, and its task is not in the export.",
+    SENDER_RULES["task-id"],
+)
 NOTICE_FOR_DONE_TASK = Kind(
     "notice_for_done_task",
     "state = 'done' AND run_row IN (FROM noticed)",
@@ -60,11 +66,6 @@ KINDS = (
         "The task has not ended, but its run is already closed.",
         SENDER_RULES["state"],
     ),
-    Kind(
-        "unknown_task",
-        f"state IS NULL AND status IN {OPEN_STATUSES}",
-        "The run is open, and its task is not in the export.",
-        SENDER_RULES["task-id"],
-    ),
+    UNKNOWN_TASK,
     NOTICE_FOR_DONE_TASK,
 )

@@ -75,7 +75,8 @@ def json_source(engine: Engine, file: Path, label: str, head: str, names: Names)
 
     header = _json_keys(engine, objects, parameters)
     lists = [key for key in (names.export.name, *_LIST_KEYS) if key in header]
-    if lists and names.export.id_column not in names.places(header):
+    is_wrapped = bool(lists) and not names.places(header).keys() >= set(names.export.required)
+    if is_wrapped:
         # An object that lacks the list, such as an error reply, stays as a row and is refused.
         path = f"$.{lists[0]}"
         rows = f"if(json_type(json, '{path}') = 'ARRAY', json->'{path}[*]', [json])"
@@ -88,7 +89,9 @@ def json_source(engine: Engine, file: Path, label: str, head: str, names: Names)
         pointer = f"$pointers[{place + 1}]"
         cell = f"(json->>{pointer})"
         if place in names.id_places(header):
-            exact = f"exact_id({cell}, contains(json, {cell}))"
+            # Taking the rows out of a wrapper rewrites their numbers, so their spelling is lost.
+            is_as_written = "false" if is_wrapped else f"contains(json, {cell})"
+            exact = f"exact_id({cell}, {is_as_written})"
             cell = f"if(json_type(json, {pointer}) = 'VARCHAR', {cell}, {exact})"
         cells += f"{cell} AS c{place}, "
     filled = """CASE json_type(json)

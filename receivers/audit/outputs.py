@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from receivers.audit import reports
-from receivers.audit.compare import Audit
 from receivers.audit.exports import AuditError
+from receivers.audit.result import Audit
 from receivers.support.text import printable
 
 

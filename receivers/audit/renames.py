@@ -34,7 +34,7 @@ class Names(NamedTuple):
     def of(
         cls, export: Export, renames: Iterable[Rename] = (), values: Mapping[str, str] = {}
     ) -> "Names":
-        """A rename outranks the given `values`, which outrank our own words."""
+        """A rename takes priority over the given `values`, and those over our own words."""
         own = [rename for rename in renames if rename.export == export]
         return cls(
             export,
@@ -45,7 +45,7 @@ class Names(NamedTuple):
         )
 
     def places(self, header: Sequence[str]) -> dict[str, list[int]]:
-        """Where each of our columns is in a header. A renamed column outranks one with our name."""
+        """Where each of our columns is in a header. A rename takes priority over our own name."""
         own = {fold_column(column): column for column in self.export.columns}
         named: dict[str, list[int]] = {}
         renamed: dict[str, list[int]] = {}

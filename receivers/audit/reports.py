@@ -6,8 +6,8 @@ from itertools import islice
 
 import junitparser
 
-from receivers.audit.compare import Audit
 from receivers.audit.findings import KINDS, LEFT_OPEN, Kind, Mismatch
+from receivers.audit.result import Audit
 from receivers.protocol.contract import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE, REASON_KIND
 from receivers.support.text import counted, cut, printable, printable_lines
 

@@ -59,7 +59,7 @@ def _create(engine: Engine, label: str, names: Names, source: Source) -> Loaded:
             SELECT {cells} FROM ({source.query})
             -- Drop empty rows, and the repeated header of files that were joined with cat.
             WHERE CASE
-                WHEN c{id_place} = $id_name AND c{value_place} = $value_name THEN false
+                WHEN c{value_place} = $value_name AND clean(c{id_place}) = $id_name THEN false
                 WHEN is_visible(c{id_place}) THEN true
                 ELSE filled
             END
@@ -76,7 +76,7 @@ def _create(engine: Engine, label: str, names: Names, source: Source) -> Loaded:
             CASE WHEN {value} IS NULL THEN coalesce(clean(raw_{value}), '') END AS unknown_value,
             {_DETAILS[export]}
         FROM parsed""",
-        id_name=source.header[id_place],
+        id_name=source.header[id_place].strip(),
         value_name=source.header[value_place],
         theirs=list(names.values),
         ours=list(names.values.values()),

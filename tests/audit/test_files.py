@@ -27,13 +27,13 @@ SAVED = {
     "quoted line breaks": CSV.replace("done,", 'done,"a, ""b""\r\n\nt9,done,"'),
     "title": '[Export] Tasks, by state\n"two\nlines",,\n\n' + CSV,
     "empty rows": "\n" + CSV.replace("\n", "\n\n  \n,\n,,\n"),
-    "spaces and case": CSV.replace("task_id,state", "TASK ID, State ").replace("63e5,failed", "\t63e5\u00a0, FAILED "),
+    "spaces and case": CSV.replace("task_id,state", "TASK ID, State ").replace("63e5,failed", "\t63e5\u00a0\u200b, FAILED "),
     "other columns": "x,state,,taskId,summary\n1,failed,,63e5,boom\n2,done,,00042,\n3,running,,t3,",
-    "two files joined": CSV.replace("t3,", "task_id,state,summary\nt3,"),
+    "two files joined": CSV.replace("t3,", BOM + "task_id,state,summary\nt3,"),
     "gzip": gzip.compress(CSV.encode()),
     "JSON": JSON,
     "JSON from Windows": BOM + JSON.replace("\n", "\r\n").replace("task_id", "Task ID"),
-    "JSON under a key": json.dumps({"tasks": ROWS, "next": None}),
+    "JSON under a key": json.dumps({"tasks": ROWS, "task_id": "the export's own"}),
     "JSON pages of an API": json.dumps({"data": ROWS[:1]}) + json.dumps({"data": ROWS[1:]}),
     "JSON with empty rows": json.dumps([{"task_id": " ", "state": None}, None, *ROWS]),
     "JSON Lines": LINES,
@@ -142,6 +142,7 @@ BROKEN = {
     "is not valid JSON": JSON + JSON,
     "more than one column for state": LINES
     + '{"task_id": "t4", "state": "done", "state": "failed"}',
+    'It reads as "6300000.0"': '{"tasks": [{"task_id": 63e5, "state": "failed"}]}',
     "1 row with no task_id": json.dumps({"tasks": ROWS}) + '\n{"error": "timeout"}',
 }
 
@@ -155,6 +156,10 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(refusal, tmp_path, w
 
 def test_a_huge_last_row_is_not_dropped(refusal):
     assert "over the limit" in refusal(CSV + "t4,failed," + "x" * 33_000_000, RUNS)
+
+
+def test_a_huge_json_object_is_refused_with_advice(refusal):
+    assert "save that list alone" in refusal(f'{{"tasks": ["{"x" * 34_000_000}"]}}', RUNS)
 
 
 def test_a_missing_file_and_a_folder_are_named(refusal, tmp_path):
