@@ -53,7 +53,11 @@ _NOT_UTF8_TEXT = {
     b"\xff\xfe": ("in UTF-16", "iconv -f UTF-16 -t UTF-8 FILE"),
     b"\xfe\xff": ("in UTF-16", "iconv -f UTF-16 -t UTF-8 FILE"),
 }
-_WIDE_TEXT = re.compile(rb'"\0+t\0+y\0+p\0+e\0+"')
+# These have no signature, or follow plain text, as after `cat agent.log agent.log.1.gz`.
+_NOT_UTF8_PARTS = {
+    re.compile(rb'"\0+t\0+y\0+p\0+e\0+"'): "text in UTF-16 or UTF-32",
+    re.compile(rb"(?m)^\x1f\x8b\x08"): "a part that is compressed with gzip",
+}
 
 
 class UnreadableLog(Exception):
@@ -95,8 +99,10 @@ def _blocks(log: BinaryIO) -> Iterator[bytes]:
     while block:
         rest = log.readline(MAX_LINE)
         block += rest
-        if b"\0" in block and _WIDE_TEXT.search(block):
-            raise UnreadableLog("the log has text in UTF-16 or UTF-32, and must be UTF-8 text")
+        if b"\0" in block:  # plain text has none, so it needs no search
+            for part, form in _NOT_UTF8_PARTS.items():
+                if part.search(block):
+                    raise UnreadableLog(f"the log has {form}, and must be UTF-8 text")
         if len(rest) == MAX_LINE and not rest.endswith(b"\n"):
             start = block.rfind(b"\n") + 1
             block = block[:start] + _shortened(block[start:], log)

@@ -92,6 +92,7 @@ def test_a_later_run_behind_another_prefix_is_not_hidden_by_a_success():
 
 UNREADABLE = {
     "gzip": gzip.compress(GOOD),
+    "a part that is compressed": GOOD + gzip.compress(INCIDENT),
     "bzip2": bz2.compress(GOOD),
     "xz": lzma.compress(GOOD),
     "UTF-16": GOOD.decode().encode("utf-16"),
