@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 
 from receivers.conformance.receiver.control import CaseError
+from receivers.conformance.receiver.notes import Notes
 from receivers.conformance.receiver.racing import Race
 from receivers.conformance.receiver.steps import Course, Step
 from receivers.conformance.receiver.target import Target
-from receivers.conformance.receiver.trial import Notes, Trial
+from receivers.conformance.receiver.trial import Trial
 from receivers.conformance.results import Result
 from receivers.protocol.profile import Profile
 
 
 def play(target: Target, profile: Profile, courses: Sequence[Course]) -> Result:
-    notes = Notes()
+    notes = Notes(target.control.tokens)
     result = notes.result
     try:
         played = [_play_course(target, profile, course, notes) for course in courses]
     except CaseError as error:
-        result.error, result.output = notes.safe(str(error)), error.output
+        result.error, result.output = target.control.tokens.masked(str(error)), error.output
     else:
         if not any(played) and not result.findings:
             gap = result.not_checked[0]

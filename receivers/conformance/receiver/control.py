@@ -14,10 +14,10 @@ from msgspec import Struct
 
 from receivers.client import run_path
 from receivers.conformance.adapter_process import Adapter
+from receivers.conformance.receiver.masking import Tokens
 from receivers.protocol import jsontext
 from receivers.protocol.profile import Profile, Standing
-from receivers.support import tokens, transport
-from receivers.support.text import cut, printable
+from receivers.support import transport
 
 MAX_ANSWER = 32 * 1024 * 1024
 
@@ -25,7 +25,10 @@ Shape = TypeVar("Shape")
 
 
 class CaseError(Exception):
-    """This case cannot be judged, because the receiver could not be reached or read."""
+    """This case cannot be judged, because the receiver could not be reached or read.
+
+    The message may hold a token, so mask it before you show it.
+    """
 
     def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)
@@ -87,6 +90,7 @@ class Control(ABC):
     def __init__(self) -> None:
         # A test build or a driver may not be written to serve two calls at once.
         self._lock = threading.Lock()
+        self.tokens = Tokens()
 
     def create(self, profile: Profile) -> OpenedRun:
         task_id = str(uuid.uuid4())
@@ -94,6 +98,7 @@ class Control(ABC):
             data, source = self._create(profile.name, task_id)
         run = _convert(_parse(data, source), OpenedRun, source)
         run.task_id = run.task_id or task_id  # A receiver may insist on its own.
+        self.tokens.add(run.token, run.decoy("service_token"))
         return run
 
     def read(self, profile: Profile, run: OpenedRun) -> Snapshot:
@@ -101,7 +106,7 @@ class Control(ABC):
             data, source = self._read(run)
         answer = _parse(data, source)
         status = _convert(answer, _Status, source).status
-        # A service may use one of these names for something else. It then counts as absent.
+        # A field in another shape, such as a list of events, counts as absent.
         fields = {
             name: answer[name]
             for name, field in FIELDS.items()
@@ -130,7 +135,7 @@ def _convert(answer: Any, shape: type[Shape], source: str) -> Shape:
     try:
         return msgspec.convert(answer, shape)
     except ValueError as error:
-        why = printable(str(error).replace("`$.", "`"))
+        why = str(error).replace("`$.", "`")
         raise CaseError(f"The answer to {source} cannot be used: {why}.") from None
 
 
@@ -141,6 +146,7 @@ class Routes(Control):
         super().__init__()
         self._url = f"{url.rstrip('/')}/_control"
         self._admin_token = admin_token
+        self.tokens.add(admin_token)
         self._timeout = timeout
         self._http = urllib3.PoolManager()
 
@@ -149,12 +155,10 @@ class Routes(Control):
         return self._call("POST", f"{self._url}/runs", body)
 
     def _read(self, run: OpenedRun) -> tuple[bytes, str]:
-        return self._call("GET", self._url + run_path(str(run.id)), None, run.token)
+        return self._call("GET", self._url + run_path(str(run.id)), None)
 
-    def _call(
-        self, method: str, url: str, body: bytes | None, token: str | None = None
-    ) -> tuple[bytes, str]:
-        source, headers = printable(f"{method} {url}"), transport.headers(self._admin_token)
+    def _call(self, method: str, url: str, body: bytes | None) -> tuple[bytes, str]:
+        source, headers = f"{method} {url}", transport.headers(self._admin_token)
         try:
             reply = transport.request(self._http, method, url, headers, body, timeout=self._timeout)
         except transport.NoReply as error:
@@ -166,8 +170,7 @@ class Routes(Control):
             hint = " Check --admin-token." if self._admin_token else " Give it --admin-token."
         elif reply.status in (404, 405) and method == "POST":
             hint = " If the service has no such route, name a driver after `--`."
-        said = tokens.redact(reply.data.decode(errors="replace"), self._admin_token, token)
-        said = printable(cut(said.strip(), 400)) or "empty"
+        said = reply.data.decode(errors="replace").strip() or "empty"
         raise CaseError(f"{source} got {reply.status}.{hint} Its reply was: {said}")
 
 
@@ -185,9 +188,9 @@ class Driver(Control):
         return self._call({"call": "create", "profile": profile, "task_id": task_id})
 
     def _read(self, run: OpenedRun) -> tuple[bytes, str]:
-        return self._call({"call": "read", "id": run.id}, run.token)
+        return self._call({"call": "read", "id": run.id})
 
-    def _call(self, document: dict[str, object], token: str | None = None) -> tuple[bytes, str]:
+    def _call(self, document: dict[str, object]) -> tuple[bytes, str]:
         source, line = f"the driver's {document['call']} call", f"{jsontext.dumps(document)}\n"
         with self._adapter.start(line.encode(), stderr=subprocess.PIPE, keep=MAX_ANSWER) as started:
             code = self._adapter.wait(started)
@@ -197,4 +200,4 @@ class Driver(Control):
         if code is None:
             ending = f"did not finish within {self._adapter.timeout:g} s (--timeout)"
         message = f"The driver {ending}. Its input was {line.strip()}"
-        raise CaseError(message, started.stderr.last_lines(token))
+        raise CaseError(message, started.stderr.last_lines(*self.tokens.all()))

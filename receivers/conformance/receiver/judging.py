@@ -10,8 +10,8 @@ from receivers.conformance.receiver.requests import Request
 from receivers.conformance.receiver.rules import ASSUMED
 from receivers.conformance.receiver.steps import Step
 from receivers.conformance.receiver.target import Delivery
-from receivers.conformance.results import Finding, NotChecked
-from receivers.protocol.contract import DIAGNOSTIC_FIELDS, Clause, Role
+from receivers.conformance.results import Finding
+from receivers.protocol.contract import DIAGNOSTIC_FIELDS, Clause
 from receivers.protocol.profile import Profile
 from receivers.support.text import quote
 
@@ -20,18 +20,9 @@ _HEXADECIMAL = re.compile(r"[0-9a-f-]+", re.IGNORECASE)
 # A receiver may shorten a long summary, or drop a character that its database cannot hold.
 _KEPT_AS_SENT = re.compile(r"[^\x00\ud800-\udfff]{0,200}")
 
-_WITHOUT = {
-    "turn": "Whether the turn closes, and stays closed",
-    "closed_by": "Whether a late callback changes which callback closed the run",
-    "result": "Whether a late callback overwrites the result",
-    "diagnostics": "Whether the diagnostics are kept, and never overwritten",
-    "closings": "Whether the closing work is done only once",
-    "events": "Whether a late callback is recorded",
-}
-
 
 def fitted(step: Step, request: Request, run: OpenedRun, shares_url: bool) -> Step:
-    """Relax what a refusal must look like, where this receiver's ids or URLs call for it."""
+    """The step, with a looser expectation where this receiver's ids or URLs allow one."""
     written = step.written
     if written.http_status is not None or not step.is_refusal:
         return step
@@ -99,6 +90,11 @@ def not_closed_in_full(
                 yield Finding("diagnostics", ASSUMED["diagnostics-kept"], happened)
 
 
+def came_late(what: str) -> Finding:
+    happened = f"The effect of {what} showed only some time after the reply."
+    return Finding("read-again", ASSUMED["read-after-reply"], happened)
+
+
 def unrecorded(
     what: str, clause: Clause, before: Snapshot, now: Snapshot, late: int
 ) -> Iterator[Finding]:
@@ -110,7 +106,7 @@ def unrecorded(
 
 def overdone(step: Step, delivery: Delivery, before: Snapshot, now: Snapshot) -> Iterator[Finding]:
     """A finding for each change that the callback made, and must not make."""
-    if step.moves_run and step.after != "open":
+    if step.closes:
         yield from closed_twice(str(step), step.closing_clause, now)
         return
     # A status that moves shows that the callback was applied, whatever the reply said.
@@ -172,37 +168,3 @@ def _canonical(value: Any) -> str:
 def shown(value: Any) -> str:
     """The whole value. The report hides tokens in it first, and only then shortens it."""
     return json.dumps(value, ensure_ascii=False)
-
-
-def unseen(profile: Profile, closer: Role | None, now: Snapshot) -> Iterator[NotChecked]:
-    """The checks that we cannot make, judged by a run that `closer` has just closed."""
-    # A receiver may leave out a field that is null, so ask only for those that have a value here.
-    expected = {
-        "turn": profile.has_turn,
-        "result": closer == "result",
-        "diagnostics": closer == "notice",
-    }
-    for name, what in _WITHOUT.items():
-        if expected.get(name, True) and now.fields.get(name) is None:
-            how = f"Have the read call return `{name}`, as {FIELDS[name].shape}."
-            if name == "result" and name in now.fields:
-                how = "`result` reads null. In --config, give a body that the receiver stores."
-            yield NotChecked(what, how)
-
-
-def put_to_the_test(step: Step, profile: Profile, now: Snapshot) -> set[str]:
-    """The ids of the rules that this step could have shown to be broken."""
-    seen = {name for name, value in now.fields.items() if value is not None}
-    closes = step.moves_run and step.after != "open"
-    conditions = {
-        "closed-runs-too": step.is_refusal and step.before != "open",
-        "refusal-changes-nothing": step.is_refusal and now.fields.keys() - {"events"},
-        "diagnostics-kept": closes and step.role == "notice" and "diagnostics" in seen,
-        "closing-record": closes and seen & {"closed_by", "closings"},
-        "business-turn": closes and step.role != "notice" and profile.has_turn and "turn" in seen,
-        "accepted-200": not step.is_refusal,
-        "read-after-reply": closes,
-        "first-attempt": True,
-    }
-    tested = {rule for rule, holds in conditions.items() if holds}
-    return tested if "closed-runs-too" in tested else tested | {step.clause.id}

@@ -82,9 +82,9 @@ def _generated(target: Target, profile: Profile, left_out: NotChecked | None) ->
 def _schedule(
     target: Target, pool: ThreadPoolExecutor, play: Callable[[Case], Played], cases: Sequence[Case]
 ) -> Iterator[Played]:
-    """One case at a time, unless the receiver commits late: then most of the time is waiting."""
+    """Play one case at a time. If the receiver commits late, play several to overlap the waits."""
     waiting = list(cases)
-    while waiting and not target.lag:
+    while waiting and not target.settling.lag:
         yield play(waiting.pop(0))
     for future in [pool.submit(play, case) for case in waiting]:
         while wait([future], timeout=0.2).not_done:  # Short waits let Ctrl-C through.

@@ -31,7 +31,7 @@ class Request(NamedTuple):
         text = self.raw
         if text is None:
             text = json.dumps(self.body, ensure_ascii=False, default=str)
-        return text.encode(errors="backslashreplace")  # That is JSON's escape for a surrogate too.
+        return text.encode(errors="backslashreplace")  # Writes a surrogate as JSON does: \ud83d.
 
 
 def sample(profile: Profile, callback: str, run: OpenedRun) -> dict[str, Any]:

@@ -15,6 +15,7 @@ _ASSUMED = {
     "business-token": "A business callback needs the run's own token too. Anything else gets 401.",
     "closed-runs-too": "A closed run refuses what an open one would.",
     "letter-case": "A task id, or a hexadecimal token, is refused in another letter case.",
+    "invented-kinds": "A reason kind that we invent is outside the closed set, so it gets 422.",
     "required-fields": "A notice without task_id, state or terminal_reason_kind gets 422.",
     "json-object": "A body that is not a JSON object is refused with a 4xx.",
     "refusal-changes-nothing": "A refused callback changes nothing on the run.",
@@ -37,6 +38,7 @@ REFUSAL_STATUS = {
     **{error.red_line: error.status for error in REJECTIONS.values() if error.red_line},
     "business-token": REJECTIONS["invalid_token"].status,
     "letter-case": REJECTIONS["task_id_mismatch"].status,
+    "invented-kinds": REJECTIONS["unknown_reason_kind"].status,
     "required-fields": REJECTIONS["invalid_payload"].status,
     "json-object": REJECTIONS["malformed_json"].status,
 }

@@ -37,9 +37,13 @@ class Step(NamedTuple):
         return self.before == "open" and not self.is_refusal
 
     @property
+    def closes(self) -> bool:
+        return self.moves_run and self.after != "open"
+
+    @property
     def closing_clause(self) -> Clause:
         """What an incomplete or double closing breaks."""
-        # An input that we only assume, such as a NUL, may be the cause. Then it is not agreed.
+        # If the step sends what we only assume to be valid, such as a NUL, that may be the cause.
         return self.clause if self.clause.mark == "assumed" else self.state_clause
 
     def __str__(self) -> str:
@@ -61,7 +65,7 @@ class Course(NamedTuple):
     rounds: int = 1
 
     def essential_steps(self) -> list[Step]:
-        """Those without which the course would test nothing, or something else."""
+        """The steps that cannot be left out, because the course would then test something else."""
         essential = [step for step in self.steps if step.moves_run]
         if len({step.callback for step in self.steps}) == 1:
             essential += self.steps
@@ -148,7 +152,7 @@ def _status_after(step: Step, profile: Profile, status: Status) -> Status:
 
 
 def _rule_of(written: CallbackStep, role: Role) -> str | None:
-    """Only a part of each red line is agreed, so the rest is judged under an assumed rule."""
+    """The rule that a step tests. Some wrong tokens and task ids break only an assumed rule."""
     rule = written.rule
     if rule is None and written.token != "own":
         rule = "token"

@@ -1,7 +1,7 @@
-"""The receiver under test: how we send it a callback, and what we have learned about it."""
+"""The receiver under test: how we send it a callback, and which business bodies it accepts."""
 
 import time
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 from urllib.parse import urljoin
@@ -9,12 +9,12 @@ from urllib.parse import urljoin
 import urllib3
 
 from receivers.conformance.receiver import requests
-from receivers.conformance.receiver.control import CaseError, Control, OpenedRun, Snapshot
+from receivers.conformance.receiver.control import CaseError, Control, OpenedRun
 from receivers.conformance.receiver.requests import Place, Request
+from receivers.conformance.receiver.settling import Settling
 from receivers.protocol.contract import PLATFORM_TERMINAL
 from receivers.protocol.profile import Profile
 from receivers.support import transport
-from receivers.support.text import printable
 
 ATTEMPTS = 4
 BUSY = (429, 502, 503, 504)
@@ -53,11 +53,9 @@ class BusinessBody(NamedTuple):
 class Target:
     def __init__(self, url: str, control: Control, timeout: float, settle: float) -> None:
         self.control = control
-        self.lag = 0.0  # The longest time that a change has taken to show after its reply.
+        self.settling = Settling(settle)
         self._url = f"{url.rstrip('/')}/"
         self._timeout = timeout
-        self._settle = settle
-        self._never_came: set[Hashable] = set()
         self._bodies: dict[tuple[str, str], BusinessBody] = {}
 
     def url_of(self, run: OpenedRun, callback: str) -> str:
@@ -66,7 +64,7 @@ class Target:
         try:
             return urljoin(self._url, url)
         except ValueError as error:
-            raise CaseError(printable(f"The URL for {callback} is invalid: {error}.")) from None
+            raise CaseError(f"The URL for {callback} is invalid: {error}.") from None
 
     def deliver(
         self, profile: Profile, request: Request, again: Collection[int] = BUSY
@@ -130,35 +128,6 @@ class Target:
                 tried = islice(places, MAX_PLACES_TRIED)
                 self._bodies[key] = BusinessBody([at for at in tried if send([at]).is_accepted])
         return self._bodies[key]
-
-    def read_settled(
-        self,
-        read: Callable[[], Snapshot],
-        missing: Callable[[Snapshot], set[Hashable]],
-        replied: float,
-    ) -> tuple[Snapshot, bool]:
-        """Read until nothing is `missing`, or time is up. True if any of it came late."""
-        snapshot, asked = read(), replied
-        at_first = awaited = missing(snapshot)
-        while awaited and asked < replied + self._patience(awaited):
-            time.sleep(0.02)
-            asked, snapshot = time.monotonic(), read()
-            if (still := missing(snapshot)) < awaited:
-                self.lag = max(self.lag, time.monotonic() - replied)
-            awaited = still
-        self._never_came |= awaited
-        # A receiver that commits late may also make a wrong change late, so wait for that too.
-        if (
-            self.lag
-            and (rest := replied + min(1.5 * self.lag, self._settle) - time.monotonic()) > 0
-        ):
-            time.sleep(rest)
-            snapshot = read()
-        return snapshot, bool(at_first - missing(snapshot))
-
-    def _patience(self, awaited: set[Hashable]) -> float:
-        # One mistake, such as a turn that never closes, should cost the full wait only once.
-        return self._settle if awaited - self._never_came else min(2 * self.lag, self._settle)
 
 
 def _pause(delivery: Delivery) -> float:

@@ -1,47 +1,17 @@
 """Take one run through its steps, and note what the receiver did."""
 
+import time
 from collections.abc import Hashable, Iterable, Sequence
-from urllib.parse import quote as url_quoted
 
-from receivers.conformance.receiver import judging, requests, rules
+from receivers.conformance.receiver import coverage, judging, requests, rules
 from receivers.conformance.receiver.control import CaseError, OpenedRun, Snapshot
+from receivers.conformance.receiver.notes import Notes
 from receivers.conformance.receiver.requests import Request
 from receivers.conformance.receiver.rules import ASSUMED
 from receivers.conformance.receiver.steps import Course, Step
 from receivers.conformance.receiver.target import Delivery, Target
-from receivers.conformance.results import Finding, NotChecked, Result
+from receivers.conformance.results import Finding, NotChecked
 from receivers.protocol.profile import Profile
-from receivers.support import tokens
-from receivers.support.text import cut, printable
-
-SHOWN_CHARACTERS = 700
-
-
-class Notes:
-    """Fills in a case's result. Every text passes through here, so that no token is shown."""
-
-    def __init__(self) -> None:
-        self.result = Result()
-        self._tokens: set[str] = set()
-
-    def hide(self, token: str | None) -> None:
-        if token:
-            self._tokens |= {token, url_quoted(token, safe="", errors="replace")}
-
-    def safe(self, text: str) -> str:
-        hidden = tokens.redact(text, *sorted(self._tokens, key=len, reverse=True))
-        return printable(cut(hidden, SHOWN_CHARACTERS))
-
-    def add(self, findings: Iterable[Finding]) -> None:
-        self.result.findings += [f._replace(happened=self.safe(f.happened)) for f in findings]
-
-    def say(self, line: str) -> None:
-        self.result.timeline.append(self.safe(line))
-
-    def show(self, delivery: Delivery) -> None:
-        self.say(f"    POST {delivery.request.url}")
-        self.say(f"    sent: {delivery.request.data.decode()}")
-        self.say(f"    {delivery.got}: {delivery.reply.strip() or '(no body)'}")
 
 
 class Trial:
@@ -52,12 +22,14 @@ class Trial:
         if notes.result.timeline and course.steps:
             notes.say("On a new run:")
         others = any(step.written.needs_other_runs for step in course.steps)
-        # Steps name the first of the other runs. The next two lie on either side of our own, for
-        # a receiver that picks the newest run or its neighbour.
-        older = [self._create() for _ in range(2 if others else 0)]
-        self.run = self._create()
-        self._others = [*older, self._create()] if others else []
+        # A step's "other-run" is the first of the other runs. The next two are created just before
+        # and just after our own, to catch a receiver that changes a neighbour or the newest run.
+        older = [target.control.create(profile) for _ in range(2 if others else 0)]
+        self.run = target.control.create(profile)
+        self._others = [*older, target.control.create(profile)] if others else []
+        began = time.monotonic()
         self.now = self.read()
+        self.read_seconds = time.monotonic() - began
         self._sent = 0
         self._last: dict[str, int] = {}
         if self.now.standing in ("done", "failed"):
@@ -68,12 +40,6 @@ class Trial:
 
     def anew(self) -> "Trial":
         return Trial(self.target, self.profile, self.notes, self._course)
-
-    def _create(self) -> OpenedRun:
-        run = self.target.control.create(self.profile)
-        self.notes.hide(run.token)
-        self.notes.hide(run.decoy("service_token"))
-        return run
 
     def read(self, run: OpenedRun | None = None) -> Snapshot:
         return self.target.control.read(self.profile, run or self.run)
@@ -104,9 +70,7 @@ class Trial:
         how = f"In --config, give a `body` that the receiver accepts, under {key}."
         happened = f"The business callback {step.callback} was refused with {refusal.status}. {how}"
         finding = Finding("status-code", ASSUMED["business-body"], happened)
-        if finding not in self.notes.result.findings:
-            self.notes.add([finding])
-            self.notes.hide(refusal.request.token)
+        if self.notes.add([finding]):
             self.notes.say(f"{step.callback}, on a new run: {refusal.got}.")
             self.notes.show(refusal)
         return NotChecked(f"{self.profile.title}'s {step.callback} callback", how)
@@ -126,7 +90,7 @@ class Trial:
         body = requests.varied(body, self._last[step.callback], list(where))
         url = self.target.url_of(self.run, step.callback)
         request = requests.build(step, url, body, self.run, next(iter(self._others), None))
-        self.notes.hide(request.token)
+        self.target.control.tokens.add(request.token)  # A near miss shows most of the real token.
         return request
 
     def take(self, step: Step) -> bool:
@@ -150,7 +114,7 @@ class Trial:
             findings = [each for each in findings if each.clause is not ASSUMED["closed-runs-too"]]
 
         self.notes.add(findings)
-        self.notes.result.checked |= judging.put_to_the_test(step, self.profile, self.now)
+        self.notes.result.checked |= coverage.put_to_the_test(step, self.profile, self.now)
         self.notes.say(f"{step}: {delivery.got}, and the run is {judging.standing(self.now)}.")
         if findings:
             self.notes.show(delivery)
@@ -158,7 +122,7 @@ class Trial:
         return self.now.standing == step.after and not was_let_in
 
     def _judge_run(self, step: Step, delivery: Delivery) -> list[Finding]:
-        before, closes = self.now, step.moves_run and step.after != "open"
+        before = self.now
 
         def not_yet(now: Snapshot) -> list[Finding]:
             if step.is_refusal or not (delivery.is_accepted or step.moves_run):
@@ -167,17 +131,16 @@ class Trial:
 
         def missing(now: Snapshot) -> set[Hashable]:
             awaited: set[Hashable] = {(each.clause, each.check) for each in not_yet(now)}
-            if closes and step.role == "result" and now.fields.get("result", "") is None:
+            if step.closes and step.role == "result" and now.fields.get("result", "") is None:
                 awaited.add("result")  # If it came later, a late callback would get the blame.
             return awaited if delivery.is_accepted else set()
 
-        self.now, came_late = self.target.read_settled(self.read, missing, delivery.ended)
+        self.now, came_late = self.target.settling.read(self.read, missing, delivery.ended)
         findings = [*not_yet(self.now), *judging.overdone(step, delivery, before, self.now)]
         if came_late:
-            happened = f"The effect of {step.callback} showed only some time after its reply."
-            findings.append(Finding("read-again", ASSUMED["read-after-reply"], happened))
-        if closes and self.now.standing == step.after:
-            self.notes.result.not_checked += judging.unseen(self.profile, step.role, self.now)
+            findings.append(judging.came_late(step.callback))
+        if step.closes and self.now.standing == step.after:
+            self.notes.result.not_checked += coverage.unseen(self.profile, step.role, self.now)
         return findings
 
     def _judge_others(self, step: Step, before: Sequence[Snapshot]) -> list[Finding]:

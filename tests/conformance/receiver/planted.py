@@ -10,8 +10,9 @@ import secrets
 import threading
 import time
 import uuid
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 FIELDS = ("turn", "closed_by", "result", "diagnostics", "closings", "events", "closed_at")
 DIAGNOSTICS = ("terminal_actor", "terminal_event_type", "terminal_summary", "runner_status")
@@ -43,7 +44,7 @@ class Planted:
     def __init__(self, quirk, offers):
         self.quirks, self.offers = quirk.split("+"), offers
         self.pending = []
-        self.runs, self.seen, self.lock = {}, set(), threading.RLock()
+        self.runs, self.seen, self.lock = {}, set(), threading.Condition()
 
     def has(self, *quirks):
         return any(quirk in self.quirks for quirk in quirks)
@@ -60,7 +61,7 @@ class Planted:
             "id": number,
             "token": secrets.token_hex()
             if self.has("hex-token")
-            else f"Tk{secrets.token_urlsafe()}",
+            else f"Tk{secrets.token_urlsafe()}/+=",
             "task_id": f"Task-{number:04}" if self.has("own-task-ids") else body["task_id"],
             "status": "running",
             "turn": "open" if profile == "mb" else None,
@@ -70,6 +71,8 @@ class Planted:
         } | dict.fromkeys(("closed_by", "result", "diagnostics", "closed_at"))
         place = "any" if self.has("one-url") else number
         urls = {name: f"/hook/{name}/{place}" for name in CALLBACKS[profile]}
+        if self.has("token-in-url"):
+            urls = {name: f"{url}?token={quote(run['token'])}" for name, url in urls.items()}
         if self.has("no-failed-url"):
             del urls["failed"]
         decoys = {
@@ -84,6 +87,9 @@ class Planted:
     def read(self, number):
         with self.lock:
             run = copy.deepcopy(self.runs[int(number)])
+            if run["closed_by"]:
+                self.runs[run["id"]]["was_read_closed"] = True
+                self.lock.notify_all()
             # A late commit lands just after the next read, so no test depends on a timer.
             for commit in [each for each in self.pending if each[0]["id"] == run["id"]]:
                 self.pending.remove(commit)
@@ -202,6 +208,7 @@ class Planted:
             or (self.has("task:any-run") and task_id in [r["task_id"] for r in self.runs.values()])
             or (self.has("task:parent") and task_id == str(uuid.UUID(int=7)))
             or (self.has("task:not-if-cancelled") and state == "cancelled")
+            or (self.has("task:not-after-update") and run["updates"])
         ):
             raise Refuse(422 if self.has("task:422") else 409)
 
@@ -215,21 +222,36 @@ class Planted:
             raise Refuse(422)
 
     def apply(self, run, name, body, data):
+        with self.lock:
+            is_late = self.is_late(run, name)
+            if self.has("slow"):
+                time.sleep(0.01)
+            if is_late:
+                return self.late(run, name, body, data)
+            run["events"] += 1
+            self.seen.add((run["id"], data))
+            if name == "delivery_update":
+                run["updates"] += 1
+                run["status"] = "done" if self.has("update-closes") else "partial"
+            elif not (name == NOTICE and self.ignores(run, body)):
+                self.close(run, name, body)
+        return None
+
+    def is_late(self, run, name):
+        """Read the run. A callback with no lock then lets another one close it, before it writes.
+
+        The callbacks wait for each other, so the race does not depend on the machine's speed. The
+        timeout ends the wait of a callback that was sent alone.
+        """
         unlocked = self.has("no-lock", "no-lock-keeps-status", f"no-lock:{name}")
-        with nullcontext() if unlocked else self.lock:
-            is_late = run["closed_by"] is not None
-            if unlocked or self.has("slow"):
-                time.sleep(0.05 if unlocked else 0.01)
-            with self.lock:
-                if is_late:
-                    return self.late(run, name, body, data)
-                run["events"] += 1
-                self.seen.add((run["id"], data))
-                if name == "delivery_update":
-                    run["updates"] += 1
-                    run["status"] = "done" if self.has("update-closes") else "partial"
-                elif not (name == NOTICE and self.ignores(run, body)):
-                    self.close(run, name, body)
+        if unlocked and not run["closed_by"] and not run.get("in_race"):
+            run["in_race"] = True
+            self.lock.notify_all()
+            self.lock.wait_for(lambda: run.get("was_read_closed"), timeout=0.5)
+            return False
+        if any(quirk.startswith("no-lock:") for quirk in self.quirks):
+            self.lock.wait_for(lambda: run.get("in_race"), timeout=0.5)
+        return run["closed_by"] is not None
 
     def ignores(self, run, body):
         return self.any_of(
@@ -275,6 +297,8 @@ class Planted:
             or (self.has("repeat-unrecorded") and is_repeat)
         ):
             run["events"] += 1
+        if self.has("failed-job-wins") and body.get("runner_status") == "failed":
+            run["status"] = "failed"
         if self.has("last-wins") and name != "delivery_update":
             self.close(run, name, body)
         if self.has(f"late-stores:{name}"):
@@ -323,15 +347,18 @@ class Handler(BaseHTTPRequestHandler):
         token = self.headers.get("Authorization", "").removeprefix("Bearer").strip()
         if not planted.has("never-answers"):
             try:
-                status = planted.hook(*self.path.split("/")[2:], token, data)
+                status = planted.hook(*self.path.partition("?")[0].split("/")[2:], token, data)
             except ConnectionAbortedError:
                 return None
-            # It echoes the token, as careless services do, so that tests can look for a leak.
-            self.answer(status, {"said": f"my own words for {token}"})
+            # It echoes tokens, as careless services do, so that tests can look for a leak.
+            oldest = planted.runs[1]["token"]
+            self.answer(status, {"said": f"my own words for {token}", "debug": oldest})
         return None
 
     def answer(self, status, body):
-        data = b"" if status == 204 else json.dumps(body).encode()
+        data = (
+            b"" if status == 204 else json.dumps(body).replace("/", "\\/").encode()
+        )  # As PHP does.
         self.send_response(status)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()

@@ -86,13 +86,13 @@ def test_a_driver_that_fails_is_a_harness_error(driver, complaint):
 
 
 def test_a_failure_shows_the_request_and_the_reply_with_no_token(tmp_path):
-    with planted("403+late-409") as receiver:
+    with planted("403+late-409+token-in-url") as receiver:
         only = ("--only", "red-line-token", "--only", "late-after-result")
         done = check(receiver.url, *only, "--json", tmp_path / "j", "--junit", tmp_path / "x")
     assert done.returncode == 1
     assert f"POST {receiver.url}/hook/platform_terminal/" in done.stdout
     assert 'sent: {"type": "tobatsu.platform_terminal"' in done.stdout
-    assert '409: {"said": "my own words for <token>"}' in done.stdout
+    assert '409: {"said": "my own words for <token>", "debug": "<token>"}' in done.stdout
     written = done.stdout + (tmp_path / "j").read_text() + (tmp_path / "x").read_text()
     assert not [
         run for run in receiver.runs.values() if run["token"][4:-4].lower() in written.lower()
@@ -116,6 +116,12 @@ def test_a_receiver_that_cannot_be_driven_is_a_harness_error(database):
         assert f"{server.url}/_control/runs got 401. Give it --admin-token" in error_of(server.url)
         assert "driver" in error_of(f"{server.url}/wrong", admin_token="admin-secret")
         assert verdict(play(server.url, "mb/platform", admin_token="admin-secret"))[0] == 0
+
+
+def test_a_harness_error_shows_no_token():
+    with planted("never-answers+token-in-url") as receiver:
+        error = play(receiver.url, "mb/result").played[0].result.error
+    assert "?token=<token> got no reply" in error
 
 
 def test_a_scenario_in_the_first_format_is_played_as_written(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 from receivers import profiles
-from receivers.conformance.receiver import rules
+from receivers.conformance.receiver import racing, rules
 from receivers.conformance.receiver.planning import plan
 from receivers.conformance.suite import Choices, Suite
 from tests.conformance.receiver.planted import FIELDS, planted
@@ -84,6 +84,7 @@ AGREED = [
     ("repeat-unrecorded", "mb/late-after-platform", "mb-late"),
     ("repeat-works-again", "mb/late-after-platform", "mb-late"),
     ("result-beats-cancelled", "mb/late-after-cancelled", "mb-late"),
+    ("failed-job-wins", "mb/late-after-result", "mb-late"),
     ("no-lock", "mb/race-repeats", "one-winner"),
     ("no-lock:result", "mb/race-result-and-platform", "one-winner"),
     ("no-lock:delivery_update", "mai/race-update-and-platform", "one-winner"),
@@ -95,11 +96,15 @@ AGREED = [
     *[(f"task:{how}", "mb/red-line-task-id", "task-id") for how in ("prefix", "suffix", "contains", "first-8", "last-8", "any-run", "parent", "not-if-cancelled", "422")],
     ("applies-then-refuses", "mb/red-line-task-id", "task-id letter-case"),
     *[(f"state:{how}", "mb/red-line-state", "state") for how in ("any", "done", "succeeded", "canceled", "400")],
-    *[(f"kind:{how}", "mb/red-line-reason-kind", "reason-kind") for how in ("any", "agent_failed", "deny-list", "prefix")],
+    ("kind:agent_failed", "mb/red-line-reason-kind", "reason-kind"),
+    ("kind:any", "mb/red-line-reason-kind", "reason-kind invented-kinds"),
 ]  # fmt: skip
 ASSUMED = [
     ("token:any", "mai/red-line-token", "token"),
-    ("kind:any", "mai/red-line-reason-kind", "reason-kind"),
+    ("kind:agent_failed", "mai/red-line-reason-kind", "reason-kind"),
+    ("task:not-after-update", "mai/red-lines-after-update", "task-id"),
+    ("kind:deny-list", "mb/red-line-reason-kind", "invented-kinds"),
+    ("kind:prefix", "mb/red-line-reason-kind", "invented-kinds"),
     ("no-business-token", "mb/business-token", "business-token"),
     ("closed-first", "mb/red-line-*", "closed-runs-too"),
     ("task:any-case", "mb/red-line-task-id", "letter-case"),
@@ -181,12 +186,30 @@ def test_a_receiver_that_shows_only_the_status_passes_with_the_rest_not_checked(
 
 
 @pytest.mark.parametrize(
-    ("quirk", "offers"),
-    [("no-lock", ()), ("no-lock-keeps-status", ("result", "diagnostics"))],
+    ("quirk", "offers", "only"),
+    [
+        ("no-lock", (), "mb/race-result-and-platform"),
+        ("no-lock:failed", (), "mb/race-result-and-failed"),
+        ("no-lock-keeps-status", ("result", "diagnostics"), "mb/race-result-and-platform"),
+    ],
 )
-def test_a_missing_lock_is_caught_without_a_count_of_closings(quirk, offers):
+def test_a_missing_lock_is_caught_without_a_count_of_closings(quirk, offers, only):
     with planted(quirk, offers) as receiver:
-        assert verdict(play(receiver.url, "mb/race-*")) == (1, {"one-winner"})
+        assert verdict(play(receiver.url, only)) == (1, {"one-winner"})
+
+
+@pytest.mark.parametrize("read_seconds", [0.1, 0.3, 0.6])
+@pytest.mark.parametrize("looks_at", [0.7, 0.8, 0.9, 0.99])
+def test_in_some_round_a_slow_read_looks_between_two_replies(read_seconds, looks_at):
+    reply_seconds = 0.05
+    rounds = [racing.delays(2, number, reply_seconds, read_seconds) for number in range(20)]
+    assert any(first < looks_at * read_seconds - reply_seconds < last for first, last in rounds)
+
+
+def test_a_test_build_that_was_made_for_the_first_release_passes():
+    quirks = "own-task-ids+kind:deny-list+crashes-on-missing+crashes-on-bad-json+100-kb"
+    with planted(quirks, offers=()) as receiver:
+        assert verdict(play(receiver.url, "mb/*"))[0] == 0
 
 
 def test_a_commit_after_the_reply_is_a_warning():
@@ -209,7 +232,12 @@ def test_only_a_callback_that_we_assume_may_lack_a_url():
     skipped = {
         each.case.scenario: each.result.skipped for each in suite.played if each.result.skipped
     }
-    assert list(skipped) == ["failed", "late-after-failed", "update-then-failed"]
+    assert list(skipped) == [
+        "failed",
+        "late-after-failed",
+        "race-result-and-failed",
+        "update-then-failed",
+    ]
     assert "no URL" in skipped["failed"]
 
 
