@@ -1,4 +1,4 @@
-"""The options and the output that check-sender and check-receiver share."""
+"""The options that check-sender and check-receiver share, and how both are run."""
 
 import glob
 import shlex
@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from textwrap import indent
 from typing import Any
 
 import click
 
-from receivers.cli import options
-from receivers.conformance import wording
-from receivers.conformance.plan import Case, Plan, Played
+from receivers.cli import check_output, options
+from receivers.conformance.plan import Case, Plan
 from receivers.conformance.reports import ReportFiles
 from receivers.conformance.results import HarnessError
 from receivers.conformance.suite import HARNESS_ERROR, Choices, Suite
@@ -27,14 +25,6 @@ from receivers.support.text import either, printable, quote
 
 DEFAULT_TIMEOUT = 30
 
-_BADGES = {
-    "passed": ("PASS", "green"),
-    "warned": ("WARN", "yellow"),
-    "failed": ("FAIL", "red"),
-    "known-failing": ("KNOWN", "yellow"),
-    "skipped": ("SKIP", "yellow"),
-    "error": ("ERROR", "red"),
-}
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -161,10 +151,10 @@ def run(
     ):
         suite.adopt(plan)
         if shared.list_only:
-            _print_list(suite)
+            check_output.print_list(suite)
             return
-        _print_cases(suite, suite.run(rerun))
-    raise SystemExit(_print_summary(suite))
+        check_output.print_cases(suite, suite.run(rerun))
+    raise SystemExit(check_output.print_summary(suite))
 
 
 def _profiles(shared: Shared) -> Mapping[str, Profile]:
@@ -189,46 +179,3 @@ def _exiting_2_on_trouble() -> Iterator[None]:
     except KeyboardInterrupt:
         click.echo("Interrupted.", err=True)
         raise SystemExit(HARNESS_ERROR) from None
-
-
-def _print_list(suite: Suite) -> None:
-    if not suite.chosen():
-        raise HarnessError("No scenario matches --profile and --only.")
-    for case in suite.chosen():
-        if not (case.left_out and case.as_file):
-            note = f" (Not played. {case.left_out.how})" if case.left_out else ""
-            click.echo(printable(f"{case.id}  {case.title}{note}"))
-
-
-def _print_cases(suite: Suite, cases: Iterator[Played]) -> None:
-    details = wording.Details(suite)
-    generated, total = 0, sum(1 for case in suite.due() if case.as_file)
-    for played in cases:
-        # Hundreds of generated cases would bury the rest, so the summary groups them by rule.
-        if played.case.as_file and played.verdict != "error":
-            generated += 1
-            if generated % 100 == 0 or generated == total:
-                click.echo(f"      Played {generated} of {total} generated cases.")
-            continue
-        badge, colour = _BADGES[played.verdict]
-        note = printable(played.case.title)
-        if played.verdict in ("skipped", "known-failing"):
-            note = wording.headline(played)
-        elif played.verdict == "warned":
-            note += f" [{wording.headline(played)}]"
-        click.secho(f"{badge:<6}", fg=colour, bold=True, nl=False)
-        click.echo(f"{played.case.id}  {note}")
-        if text := details.of(played):
-            click.echo(indent(text, " " * 6) + "\n")
-
-
-def _print_summary(suite: Suite) -> int:
-    if not suite.error():
-        parts = [*wording.generated_breaches(suite), wording.by_rule(suite)]
-        for part in filter(None, [*parts, wording.not_checked(suite)]):
-            click.echo(f"\n{part}")
-    for problem in filter(None, (*suite.stale_entries(), suite.refused_skips(), suite.error())):
-        click.secho(f"\n{problem}", fg="red")
-    exit_code, words = suite.outcome()
-    click.secho(f"\n{words}: {wording.tally(suite)}", fg="red" if exit_code else "green")
-    return exit_code
