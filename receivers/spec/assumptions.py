@@ -27,6 +27,7 @@ ASSUMPTIONS = {
 # These agreed rules have a part that is assumed.
 _WITHIN = {
     "token": ["business-token"],
+    "reason-kind": ["invented-kinds"],
     "task-id": ["letter-case", "business-task-id"],
     "send-on-task-state": ["no-transition"],
     "user-agent": ["default-user-agent"],

@@ -26,7 +26,11 @@ _FOR_BOTH_RECEIVERS = [
         "What is the path of each callback? Does an unknown run or callback get 404?",
         *("paths", "unknown_run", "unknown_callback"),
     ),
-    _ask(f"Do you accept any `terminal_reason_kind` besides `{REASON_KIND}`?", "reason-kind"),
+    _ask(
+        f"Do you accept any `terminal_reason_kind` besides `{REASON_KIND}`?",
+        "reason-kind",
+        "invented-kinds",
+    ),
     _ask("Does every accepted callback, even a late one, get exactly 200?", "accepted-200"),
     _ask("What is in the body of your reply, when you accept and when you refuse?", "reply-body"),
     _ask("Does a run read as closed as soon as you have sent the reply?", "read-after-reply"),
