@@ -7,9 +7,6 @@ from benchmarks.measure import check_journal, started, take_turns
 from benchmarks.tools import require
 
 TARGETS = {1: ">= 0.40", 8: ">= 0.65", 32: ">= 0.75", 100: ">= 0.75"}  # by connections
-# The machine's speed drifts, so many short rounds agree better than a few long ones.
-ROUND_SECONDS = 1
-TIMES = 3
 
 
 def rows(folder, rounds):
@@ -19,9 +16,7 @@ def rows(folder, rounds):
             server.load(server.contender.warm_seconds)
         for connections, target in TARGETS.items():
             print(f"{connections} connections", file=sys.stderr)
-            results = take_turns(
-                {"ours": ours, "echo": echo}, rounds * TIMES, ROUND_SECONDS, connections
-            )
+            results = take_turns({"ours": ours, "echo": echo}, rounds, 1, connections)
             rates = {name: [each.rate for each in results[name]] for name in results}
             ratios = [a / b for a, b in zip(rates["ours"], rates["echo"], strict=True)]
             yield f"callbacks a second, connections: {connections}", "", rates["ours"]

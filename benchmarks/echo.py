@@ -2,7 +2,7 @@
 
 import logging
 import sys
-import threading
+import time
 
 import waitress
 from flask import Flask, jsonify, request
@@ -22,7 +22,11 @@ if __name__ == "__main__":
         # A thread for each connection: with its default of four, waitress is far slower.
         waitress.serve(app, host="127.0.0.1", port=port, threads=32)
     else:
+        from receivers.hosting import tuning
         from receivers.hosting.listener import Listener
 
         Listener("127.0.0.1", port).serve(app, threads=32, max_body=1 << 20)
-        threading.Event().wait()
+        tuning.for_serving()
+        while True:
+            time.sleep(0.2)
+            tuning.share_one_core()

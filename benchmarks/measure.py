@@ -14,6 +14,8 @@ import urllib3
 from benchmarks.contenders import ADMIN_TOKEN, stored_events
 from receivers.support.processes import process_group
 
+# The machine's speed drifts, so many short rounds of load agree better than a few long ones.
+MORE_ROUNDS = 3
 HTTP = urllib3.PoolManager(retries=False, timeout=60)
 # Servers run as an installed copy does: from compiled bytecode, with buffered output.
 ENVIRONMENT = {
@@ -98,7 +100,7 @@ def started(contender, first_200=None):
 def take_turns(servers, rounds, seconds, connections=32):
     """Each server's rounds, by name. The order alternates, so that drift favours none of them."""
     results = {name: [] for name in servers}
-    for number in range(rounds):
+    for number in range(rounds * MORE_ROUNDS):
         for name in reversed(servers) if number % 2 else servers:
             results[name].append(servers[name].load(seconds, connections))
             time.sleep(seconds / 10)  # Let it finish the requests that wrk left in flight.

@@ -8,7 +8,7 @@ from benchmarks import contenders as them
 from benchmarks.measure import check_journal, started, take_turns
 from benchmarks.tools import require
 
-ROUND_SECONDS = 4
+ROUND_SECONDS = 2  # WireMock with 10,000 runs can take one second to answer.
 
 OURS, GRANIAN = "ours, 1,000 runs", "ours on granian, 1,000 runs"
 OURS_10K, OURS_FULL = "ours, 10,000 runs", "ours, 100,000 runs and 1,000,000 events"

@@ -86,5 +86,5 @@ def serve(reason_kind: tuple[str, ...], **settings: Any) -> None:
         click.echo(f"Listening on {server.url}")
         # A signal may be delivered to another thread, and its handler runs only when this wakes.
         while not stop.wait(0.2):
-            pass
+            tuning.share_one_core()
     log.flush()

@@ -1,7 +1,6 @@
 """Group commit: one thread writes all waiting work in one transaction, for one fsync."""
 
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from queue import SimpleQueue
@@ -11,8 +10,6 @@ from receivers.protocol.errors import Overloaded, StoreUnavailable
 from receivers.store.engines import ANSWER_SECONDS
 
 MAX_WAITING = 512
-LINGER_SECONDS = 0.02
-ENOUGH = 32  # a batch of this size has spread the commit's cost, so it lingers no longer
 
 Transaction = TypeVar("Transaction")
 Item = TypeVar("Item")
@@ -35,13 +32,17 @@ class Batcher(Generic[Transaction, Item, Result]):
         self,
         transaction: Callable[[], AbstractContextManager[Transaction]],
         write: Callable[[Transaction, Sequence[Item]], Sequence[Result]],
+        *,
+        can_hang: bool,
     ) -> None:
+        """If a transaction `can_hang`, no caller's thread runs one, since it could not give up."""
         self._transaction = transaction
         self._write = write
         self._queue: SimpleQueue[_Job[Item, Result] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._busy = False
         self._starting = threading.Lock()
+        self._can_hang = can_hang
+        self._turn = threading.Lock()  # held by the thread that is committing
 
     def submit(self, item: Item, seconds: float = ANSWER_SECONDS) -> Result:
         """The item's result, once it is committed."""
@@ -52,12 +53,9 @@ class Batcher(Generic[Transaction, Item, Result]):
         self._wait_for([], ANSWER_SECONDS)
 
     def _wait_for(self, items: list[Item], seconds: float) -> list[Result]:
-        if self._thread is None:
-            self._start()
-        if self._queue.qsize() >= MAX_WAITING:
-            raise Overloaded(f"{MAX_WAITING} writes are waiting")
         job: _Job[Item, Result] = _Job(items)
-        self._queue.put(job)
+        if not (items and self._commit_at_once(job)):
+            self._enqueue(job)
         try:
             if not job.done.acquire(timeout=seconds):
                 raise StoreUnavailable(f"did not answer in {ANSWER_SECONDS} s")
@@ -66,6 +64,23 @@ class Batcher(Generic[Transaction, Item, Result]):
             return job.results
         finally:
             job.items = job.error = None  # The job may stay queued, but a large body must not.
+
+    def _commit_at_once(self, job: _Job[Item, Result]) -> bool:
+        """A lone item is committed by its own thread, which saves two switches between threads."""
+        if self._can_hang or not self._queue.empty() or not self._turn.acquire(blocking=False):
+            return False
+        try:
+            self._commit([job])
+        finally:
+            self._turn.release()
+        return True
+
+    def _enqueue(self, job: _Job[Item, Result]) -> None:
+        if self._thread is None:
+            self._start()
+        if self._queue.qsize() >= MAX_WAITING:
+            raise Overloaded(f"{MAX_WAITING} writes are waiting")
+        self._queue.put(job)
 
     def close(self) -> None:
         if self._thread:
@@ -85,20 +100,10 @@ class Batcher(Generic[Transaction, Item, Result]):
 
     def _take_batch(self) -> bool:
         jobs = [self._queue.get()]
-        if self._busy:
-            self._linger()
-        jobs += [self._queue.get() for _ in range(self._queue.qsize())]
-        self._busy = len(jobs) > 1
-        self._commit([job for job in jobs if job])
+        with self._turn:
+            jobs += [self._queue.get() for _ in range(self._queue.qsize())]
+            self._commit([job for job in jobs if job])
         return None not in jobs
-
-    def _linger(self) -> None:
-        """Under load, let the batch fill while requests keep coming. A lone one never waits."""
-        deadline = time.monotonic() + LINGER_SECONDS
-        seen = 0
-        while seen < (size := 1 + self._queue.qsize()) < ENOUGH and time.monotonic() < deadline:
-            seen = size
-            time.sleep(0.0005)
 
     def _commit(self, jobs: list[_Job[Item, Result]]) -> None:
         waiting = [(job, items) for job in jobs if (items := job.items) is not None]

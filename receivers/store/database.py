@@ -15,6 +15,7 @@ class Database(Protocol):
     name: str  # the URL without its password, for messages
     engine: Engine
     lock_seconds: float  # the longest wait for someone else's lock
+    is_remote: bool  # whether another process does the work, and so may stop answering
 
     def check(self, connection: Connection) -> None:
         """Read the database's settings at start. Raise SetupError if it is not fit for use."""

@@ -44,6 +44,7 @@ _MIGRATION_LOCK = 0x63E5  # an arbitrary key for an advisory lock
 
 class PostgreSQL:
     lock_seconds: float = LOCK_SECONDS
+    is_remote = True
 
     def __init__(self, url: URL) -> None:
         self.name = display_name(url)

@@ -65,7 +65,8 @@ class Store:
         self, write: Callable[[journal.Journal, Sequence[Item]], Sequence[Result]]
     ) -> Batcher[journal.Journal, Item, Result]:
         """A queue whose waiting items are given to `write` together, in one transaction."""
-        self._writers.append(writer := Batcher(self._journal, write))
+        writer = Batcher(self._journal, write, can_hang=self._database.is_remote)
+        self._writers.append(writer)
         return writer
 
     def add_run(self, run: RunRecord) -> bool:

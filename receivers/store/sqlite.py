@@ -16,6 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from receivers.protocol.contract import SetupError
 from receivers.protocol.errors import StoreUnavailable
 from receivers.store.engines import (
+    ANSWER_SECONDS,
     LOCK_SECONDS,
     MIGRATION_LOCK_SECONDS,
     display_name,
@@ -35,6 +36,7 @@ _NEEDS_A_FILE = (
 
 class SQLite:
     lock_seconds: float = LOCK_SECONDS
+    is_remote = False
 
     def __init__(self, url: URL, as_found: bool) -> None:
         self.name = display_name(url)
@@ -108,7 +110,7 @@ class SQLite:
     @contextmanager
     def _write_turn(self) -> Iterator[None]:
         # SQLite's busy handler sleeps and polls, so our own threads queue here instead.
-        if not self._turn.acquire(timeout=2 * LOCK_SECONDS):
+        if not self._turn.acquire(timeout=ANSWER_SECONDS - LOCK_SECONDS):
             raise StoreUnavailable("is locked")
         try:
             self._check_files()

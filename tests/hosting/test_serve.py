@@ -1,10 +1,13 @@
 import json
+import os
 import re
 import signal
 import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from sqlalchemy import text
@@ -31,6 +34,20 @@ def test_each_callback_logs_one_line_and_a_closed_run_survives_a_restart(databas
     )
     with serving("--database", database) as server:
         assert server.client.get_run("r1").closed_by == "platform_terminal"
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+def test_the_working_threads_share_one_core_and_the_main_thread_stays_free(database):
+    def cores_of_the_workers():
+        threads = {int(task.name) for task in Path(f"/proc/{server.pid}/task").iterdir()}
+        with suppress(ProcessLookupError):  # An idle thread has just ended.
+            return set().union(*map(os.sched_getaffinity, threads - {server.pid}))
+        return set()
+
+    with serving("--database", database) as server:
+        assert post(server.client.create_run("mb")).status == 200
+        eventually(lambda: len(cores_of_the_workers()) == 1)
+        assert os.sched_getaffinity(server.pid) == os.sched_getaffinity(0)
 
 
 def test_a_log_that_nobody_reads_stops_no_callback(database):

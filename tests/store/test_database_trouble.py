@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import pytest
 from sqlalchemy import text
@@ -16,6 +16,7 @@ from receivers.client import Client
 from receivers.protocol.errors import StoreUnavailable
 from receivers.server import Server, SetupError
 from receivers.store import Store
+from receivers.store.batcher import Batcher
 from receivers.store.database import open_database
 from tests.conftest import POSTGRES
 from tests.helpers import at_once, eventually, post, problem, request, serving
@@ -157,8 +158,14 @@ def test_restarted_and_frozen():
         survive(server, frozen())
 
 
-def test_one_bad_item_does_not_fail_its_batch(database):
+def test_a_lone_item_stays_on_its_thread_only_where_no_other_process_can_hang_it(database):
     store = Store(database)
+    writer = store.writer(lambda journal, items: [threading.current_thread()])
+    assert (writer.submit("alone") is threading.current_thread()) == (not POSTGRES)
+    store.close()
+
+
+def test_one_bad_item_does_not_fail_its_batch():
     calls = []
 
     def write(journal, names):
@@ -170,12 +177,12 @@ def test_one_bad_item_does_not_fail_its_batch(database):
                 raise ZeroDivisionError
         return [name.upper() for name in names]
 
-    writer = store.writer(write)
+    writer = Batcher(nullcontext, write, can_hang=True)
     with ThreadPoolExecutor(4) as pool:
         pool.submit(writer.submit, "first")
         eventually(lambda: calls)
         results = {name: pool.submit(writer.submit, name) for name in ("a", "bad", "b")}
-    store.close()
+    writer.close()
     assert calls.count("bad") == 2  # in the batch, then alone
     assert isinstance(results["bad"].exception(), ZeroDivisionError)
     assert [results[name].result() for name in "ab"] == ["A", "B"]
