@@ -160,7 +160,9 @@ class Suite:
             return self.stopped_by
         if self.played:
             return "No scenario was executed: all were skipped, and a skip is never a pass."
-        if gaps := self.not_checked():
+        # Every plan has generated cases, so they are the cause only if --only asked for them.
+        is_asked_for = self.choices.only or any(not case.as_file for case in self.chosen())
+        if is_asked_for and (gaps := self.not_checked()):
             return " ".join(["No scenario was executed.", *(gap.how for gap in gaps)])
         written = dict.fromkeys(case.scenario for case in self.plan.cases if not case.as_file)
         names = ", ".join(written)

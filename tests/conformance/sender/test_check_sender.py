@@ -211,6 +211,12 @@ def test_matching_no_scenario_is_a_harness_error():
     assert done.returncode == 2 and "No scenario was executed" in done.stdout
 
 
+def test_own_scenarios_that_fit_no_chosen_profile_are_not_blamed_on_exhaustive(tmp_path):
+    shutil.copy(SHIPPED / "updates-then-failure.toml", tmp_path)  # MB has no update.
+    done = check("--scenarios", tmp_path, "--profile", "mb")
+    assert done.returncode == 2 and "none matches --profile" in done.stdout
+
+
 def test_one_mistyped_glob_among_several_is_a_harness_error():
     done = check("--only", "63e5", "--only", "typo")
     assert done.returncode == 2 and '--only "typo" matches no scenario' in done.stderr
