@@ -5,9 +5,9 @@ import os
 from alembic import context
 from sqlalchemy import Connection
 
-from receivers.protocol.settings import DEFAULT_DATABASE
-from receivers.store.database import open_database
-from receivers.store.tables import metadata
+from receivers.standin.settings import DEFAULT_DATABASE
+from receivers.standin.store.database import open_database
+from receivers.standin.store.tables import metadata
 
 
 def run(connection: Connection) -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 from sqlalchemy import func, insert, select
 
 from benchmarks.tools import require
-from receivers.core.records import now
-from receivers.store import Store
-from receivers.store.database import open_database
-from receivers.store.tables import events, runs
+from receivers.standin.records import now
+from receivers.standin.store import Store
+from receivers.standin.store.database import open_database
+from receivers.standin.store.tables import events, runs
 from receivers.support import tokens
 
 PEERS = Path(__file__).parent / "node_modules"

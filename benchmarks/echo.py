@@ -22,8 +22,8 @@ if __name__ == "__main__":
         # A thread for each connection: with its default of four, waitress is far slower.
         waitress.serve(app, host="127.0.0.1", port=port, threads=32)
     else:
-        from receivers.hosting import tuning
-        from receivers.hosting.listener import Listener
+        from receivers.standin.hosting import tuning
+        from receivers.standin.hosting.listener import Listener
 
         Listener("127.0.0.1", port).serve(app, threads=32, max_body=1 << 20)
         tuning.for_serving()

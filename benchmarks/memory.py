@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks import contenders as them
 from benchmarks.contenders import ADMIN_TOKEN
 from benchmarks.measure import HTTP, started
-from receivers.protocol.contract import MAX_BODY, MAX_VALUES, REASON_KIND
+from receivers.contract.rules import MAX_BODY, MAX_VALUES, REASON_KIND
 
 ROOM = MAX_BODY - 1000
 NESTED = '{"a":' * 99 + "{}" + "}" * 99  # 100 values of the most expensive kind

@@ -1,7 +1,7 @@
 """Mai's receiver. Only a closed run ignores a callback, whichever callback closed it."""
 
-from receivers.protocol.contract import Status
-from receivers.protocol.profile import ANY, UNCHANGED, Callback, Profile, Rule
+from receivers.contract.profile import ANY, UNCHANGED, Callback, Profile, Rule
+from receivers.contract.rules import Status
 
 OPEN: tuple[Status, ...] = ("running", "partial")
 CLOSED: tuple[Status, ...] = ("done", "failed")

@@ -1,7 +1,7 @@
 """MB's receiver. It has no update callback, and it looks only at the run's status."""
 
-from receivers.protocol.contract import Status
-from receivers.protocol.profile import ANY, UNCHANGED, Callback, Profile, Rule
+from receivers.contract.profile import ANY, UNCHANGED, Callback, Profile, Rule
+from receivers.contract.rules import Status
 
 OPEN: tuple[Status, ...] = ("running",)
 CLOSED: tuple[Status, ...] = ("done", "failed")

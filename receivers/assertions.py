@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 from msgspec import UNSET, UnsetType
 
 from receivers.client import Client, CreatedRun, Event, Fault, Run
-from receivers.protocol import timeline
-from receivers.protocol.contract import DIAGNOSES, PLATFORM_TERMINAL, Status
+from receivers.contract.rules import PLATFORM_TERMINAL, Status
+from receivers.control import timeline
+from receivers.control.api import DIAGNOSES
 
 __all__ = ["Receiver", "WatchedRun"]
 

@@ -10,8 +10,10 @@ import msgspec
 import urllib3
 from msgspec import UNSET, UnsetType
 
-from receivers.protocol import jsontext
-from receivers.protocol.api import (
+from receivers.contract import jsontext
+from receivers.contract.rules import Status
+from receivers.control.api import (
+    DEFAULT_URL,
     MAX_WAIT,
     CreatedRun,
     Event,
@@ -23,8 +25,6 @@ from receivers.protocol.api import (
     UnmatchedPage,
     WaitResult,
 )
-from receivers.protocol.contract import Status
-from receivers.protocol.settings import DEFAULT_URL
 from receivers.support import transport
 from receivers.support.text import cut, printable
 

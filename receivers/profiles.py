@@ -5,8 +5,8 @@ from pathlib import Path
 
 import mai_profile
 import mb_profile
-from receivers.protocol import config
-from receivers.protocol.profile import Profile
+from receivers import config
+from receivers.contract.profile import Profile
 
 _BUILT_IN = {profile.name: profile for profile in (mai_profile.PROFILE, mb_profile.PROFILE)}
 

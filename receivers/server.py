@@ -6,13 +6,16 @@ from os import PathLike
 from tempfile import TemporaryDirectory
 
 from receivers import profiles
-from receivers.app import create_app, create_service
-from receivers.hosting.listener import Listener
-from receivers.protocol.contract import MAX_BODY, SetupError
-from receivers.protocol.settings import DEFAULT_HOST, MAX_CONTROL_BODY, Settings, is_loopback
-from receivers.service.waiting import MAX_HELD
+from receivers.contract.rules import MAX_BODY
+from receivers.control.api import DEFAULT_HOST
+from receivers.standin.app import create_app, create_service
+from receivers.standin.hosting.listener import Listener
+from receivers.standin.service.waiting import MAX_HELD
+from receivers.standin.settings import MAX_CONTROL_BODY, Settings
+from receivers.standin.web.replies import MAX_LARGE_WAITING
+from receivers.support.addresses import is_loopback
+from receivers.support.errors import SetupError
 from receivers.support.text import printable
-from receivers.web.replies import MAX_LARGE_WAITING
 
 __all__ = ["Server", "SetupError"]
 

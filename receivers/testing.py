@@ -5,8 +5,8 @@ Pass `run=` to take the ids from a run, any field to change it, and `OMIT` to le
 
 from typing import Any
 
-from receivers.protocol import samples
-from receivers.protocol.contract import DIAGNOSTIC_FIELDS
+from receivers.contract import samples
+from receivers.contract.rules import DIAGNOSTIC_FIELDS
 
 try:
     from factory.base import DictFactory

@@ -7,12 +7,14 @@ import sys
 from flask import Flask
 
 from receivers import profiles
-from receivers.app import create_app, create_service
-from receivers.hosting import tuning
-from receivers.hosting.logs import CallbackLog
-from receivers.protocol.config import ConfigError
-from receivers.protocol.contract import MAX_BODY, SetupError
-from receivers.protocol.settings import DEFAULT_DATABASE, Settings, split_names
+from receivers.config import ConfigError
+from receivers.contract.rules import MAX_BODY
+from receivers.standin.app import create_app, create_service
+from receivers.standin.hosting import tuning
+from receivers.standin.hosting.logs import CallbackLog
+from receivers.standin.settings import DEFAULT_DATABASE, Settings
+from receivers.support.errors import SetupError
+from receivers.support.text import split_names
 
 
 def _from_environment() -> Flask:

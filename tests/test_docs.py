@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-from receivers.protocol import samples
+from receivers.contract import samples
 from receivers.support.processes import process_group
 from tests.helpers import ROOT, code_blocks, eventually, free_port, is_up
 

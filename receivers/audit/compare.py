@@ -13,7 +13,7 @@ from receivers.audit.renames import Names
 from receivers.audit.result import Audit
 from receivers.audit.standin import StandIn
 from receivers.audit.tables import Loaded
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
 from receivers.support.text import counted, printable, quote
 
 # An end slightly in the future comes from a clock that runs ahead, and counts as recent. An end far

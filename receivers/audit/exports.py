@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from receivers.protocol.contract import STATES, TERMINAL_STATUSES
+from receivers.contract.rules import STATES, TERMINAL_STATUSES
 
 UNFINISHED_STATES = ("queued", "running")
 OPEN_STATUSES = ("open", "running", "partial")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from receivers.audit.exports import OPEN_STATUSES, UNFINISHED_STATES
-from receivers.protocol.contract import SENDER_RULES, STATES, TERMINAL_STATUSES, Clause
+from receivers.contract.rules import SENDER_RULES, STATES, TERMINAL_STATUSES, Clause
 
 
 class Kind(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from receivers.audit.exports import EXPORTS, RUNS, AuditError, Export
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
 from receivers.support.text import cut, either, printable, quote
 
 _OURS = {name for export in EXPORTS for name in export.columns + export.values}

@@ -8,7 +8,7 @@ import junitparser
 
 from receivers.audit.findings import KINDS, LEFT_OPEN, Kind, Mismatch
 from receivers.audit.result import Audit
-from receivers.protocol.contract import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE, REASON_KIND
+from receivers.contract.rules import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE, REASON_KIND
 from receivers.support.text import counted, cut, printable, printable_lines
 
 _ROWS_IN_TEXT = 5

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from receivers.audit.exports import RUNS, AuditError
 from receivers.client import Client, ClientError
-from receivers.protocol.contract import PLATFORM_TERMINAL
+from receivers.contract.rules import PLATFORM_TERMINAL
 
 
 class StandIn:

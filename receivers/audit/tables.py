@@ -9,7 +9,7 @@ from receivers.audit.engine import Engine
 from receivers.audit.exports import RUNS, TASKS, AuditError, Export
 from receivers.audit.formats import Source
 from receivers.audit.renames import Names, suggestion
-from receivers.protocol.contract import STATES
+from receivers.contract.rules import STATES
 from receivers.support.text import counted, either, quote
 
 _SHOWN = 10

@@ -9,7 +9,7 @@ import click
 
 from receivers import __version__
 from receivers.cli import streams
-from receivers.hosting import tuning
+from receivers.standin.hosting import tuning
 
 _COMMANDS = {
     "serve": "serve",

@@ -14,7 +14,7 @@ from receivers.audit.exports import AuditError
 from receivers.audit.standin import StandIn
 from receivers.cli import options
 from receivers.client import Client
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
 from receivers.support.processes import catch_ending_signals
 from receivers.support.text import quote
 

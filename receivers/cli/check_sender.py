@@ -10,10 +10,10 @@ from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.sender.address import Address
 from receivers.conformance.sender.planning import Setup, plan
 from receivers.conformance.sender.timing import DEFAULT_OUTAGE, QUIET_SECONDS, Timing
-from receivers.protocol.settings import DEFAULT_HOST, split_names
-from receivers.protocol.story import FEATURES
+from receivers.contract.story import FEATURES
+from receivers.control.api import DEFAULT_HOST
 from receivers.server import Server
-from receivers.support.text import either, quote
+from receivers.support.text import either, quote, split_names
 
 _SECONDS = options.Number(0, 86_400, min_open=True)
 

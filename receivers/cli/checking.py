@@ -15,13 +15,12 @@ from receivers.conformance.plan import Case, Plan
 from receivers.conformance.reports import ReportFiles
 from receivers.conformance.results import HarnessError
 from receivers.conformance.suite import HARNESS_ERROR, Choices, Suite
+from receivers.contract.profile import Profile
 from receivers.profiles import Profiles
-from receivers.protocol.contract import SetupError
-from receivers.protocol.profile import Profile
-from receivers.protocol.settings import split_names
+from receivers.support.errors import SetupError
 from receivers.support.files import FileMistake
 from receivers.support.processes import catch_ending_signals
-from receivers.support.text import either, printable, quote
+from receivers.support.text import either, printable, quote, split_names
 
 DEFAULT_TIMEOUT = 30
 

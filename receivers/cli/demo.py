@@ -8,9 +8,10 @@ import urllib3
 
 from receivers import profiles
 from receivers.client import Client
-from receivers.protocol import samples
-from receivers.protocol.contract import DIAGNOSES, PLATFORM_TERMINAL
-from receivers.protocol.profile import Profile
+from receivers.contract import samples
+from receivers.contract.profile import Profile
+from receivers.contract.rules import PLATFORM_TERMINAL
+from receivers.control.api import DIAGNOSES
 from receivers.support import transport
 
 _STORY = """\

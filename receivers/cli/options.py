@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from receivers.protocol.contract import SetupError
-from receivers.protocol.settings import DEFAULT_DATABASE
+from receivers.standin.settings import DEFAULT_DATABASE
+from receivers.support.errors import SetupError
 
 
 class Number(click.FloatRange):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from receivers.cli import options
-from receivers.protocol.contract import SetupError
-from receivers.protocol.errors import StoreUnavailable
+from receivers.standin.errors import StoreUnavailable
+from receivers.support.errors import SetupError
 from receivers.support.text import counted
 
 
@@ -22,7 +22,7 @@ from receivers.support.text import counted
 @options.database
 def prune(older_than: float, dry_run: bool, database: str) -> None:
     """Remove old closed runs and their events. Open runs are never removed."""
-    from receivers.store import pruning
+    from receivers.standin.store import pruning
 
     closed_before = datetime.now(UTC) - timedelta(days=older_than)
     runs = events = 0

@@ -14,11 +14,12 @@ from rich.text import Text
 
 from receivers.cli import options
 from receivers.client import Client, ClientError
-from receivers.protocol import jsontext, samples, timeline
-from receivers.protocol.api import Run
-from receivers.protocol.contract import DIAGNOSES, Status
-from receivers.protocol.settings import DEFAULT_URL, split_names
-from receivers.support.text import cut, printable
+from receivers.contract import jsontext
+from receivers.contract.rules import Status
+from receivers.control import timeline
+from receivers.control.api import DEFAULT_URL, DIAGNOSES, Run
+from receivers.control.curl import curl_line
+from receivers.support.text import cut, printable, split_names
 
 
 @click.group()
@@ -107,7 +108,7 @@ def create(
     if as_json:
         return _echo_json(run)
     _echo_fields({**_fields(run), "token (shown once)": run.token, **run.callbacks})
-    click.echo(f"\nClose it with:\n\n{samples.curl_line(run)}")
+    click.echo(f"\nClose it with:\n\n{curl_line(run)}")
 
 
 @runs.command("list")

@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from receivers.cli import options
-from receivers.hosting import tuning
-from receivers.hosting.logs import CallbackLog
-from receivers.protocol.contract import MAX_BODY, SetupError
-from receivers.protocol.settings import DEFAULT_HOST, DEFAULT_PORT, split_names
-from receivers.support.text import quote
+from receivers.contract.rules import MAX_BODY
+from receivers.control.api import DEFAULT_HOST, DEFAULT_PORT
+from receivers.standin.hosting import tuning
+from receivers.standin.hosting.logs import CallbackLog
+from receivers.support.errors import SetupError
+from receivers.support.text import quote, split_names
 
 
 class _PortOption(click.Option):

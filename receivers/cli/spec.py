@@ -13,7 +13,7 @@ from receivers.profiles import Profiles
 @options.config
 def spec(output: TextIO, config: Profiles) -> None:
     """Write the contract by example, as Markdown with Mermaid."""
-    from receivers.app import spec_content
-    from receivers.spec.document import markdown
+    from receivers.standin.app import spec_content
+    from receivers.standin.spec.document import markdown
 
     output.write(markdown(spec_content(config)))

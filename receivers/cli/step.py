@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import click
 
 from receivers.cli import options
-from receivers.protocol import jsontext
+from receivers.contract import jsontext
 from receivers.step import eventlog, runner
 from receivers.step import judge as rules
 from receivers.step.deliverables import Deliverable

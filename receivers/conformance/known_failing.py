@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from receivers.conformance.plan import Case, Plan, Played
-from receivers.protocol.settings import split_names
 from receivers.support.files import FileMistake, read_text
-from receivers.support.text import either, printable, quote
+from receivers.support.text import either, printable, quote, split_names
 
 _HEADER = (
     "# Each line names a case and the rules that it may break. Remove a rule once it is kept.\n"

@@ -12,7 +12,7 @@ import junitparser
 from receivers.conformance import known_failing, wording
 from receivers.conformance.plan import Played
 from receivers.conformance.suite import HARNESS_ERROR, Suite
-from receivers.protocol import jsontext
+from receivers.contract import jsontext
 from receivers.support.text import printable
 
 

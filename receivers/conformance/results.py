@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from receivers.protocol.contract import Clause
+from receivers.contract.rules import Clause
 
 CaseVerdict = Literal["passed", "warned", "failed", "known-failing", "skipped", "error"]
 

@@ -6,7 +6,7 @@ from textwrap import indent
 
 from receivers.conformance.plan import Played
 from receivers.conformance.suite import RuleCount, Suite
-from receivers.protocol.contract import Clause
+from receivers.contract.rules import Clause
 from receivers.support.text import counted, printable, printable_lines
 
 

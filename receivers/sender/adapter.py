@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
-from receivers.protocol import jsontext
-from receivers.protocol.contract import PLATFORM_TERMINAL
-from receivers.protocol.story import RUNNER_STATUSES, Caller, CrashPoint, Script, ends_task
+from receivers.contract import jsontext
+from receivers.contract.rules import PLATFORM_TERMINAL
+from receivers.contract.story import RUNNER_STATUSES, Caller, CrashPoint, Script, ends_task
 from receivers.sender import courier, legacy
 from receivers.sender.delivery import Policy, Undelivered, deliver
 from receivers.sender.notifier import Ending, TaskState, is_due, notice

@@ -2,8 +2,8 @@
 
 import urllib3
 
-from receivers.protocol.contract import DIAGNOSTIC_FIELDS, PLATFORM_TERMINAL
-from receivers.protocol.story import Caller
+from receivers.contract.rules import DIAGNOSTIC_FIELDS, PLATFORM_TERMINAL
+from receivers.contract.story import Caller
 from receivers.sender.delivery import DEFAULT_POLICY, Undelivered, encode
 from receivers.sender.notifier import Ending, notice
 from receivers.support import transport

@@ -6,8 +6,8 @@ Storing the notice is in outbox.py, and sending it is in courier.py and delivery
 from dataclasses import dataclass
 from typing import Literal
 
-from receivers.protocol.contract import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE, REASON_KIND
-from receivers.protocol.story import Caller
+from receivers.contract.rules import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE, REASON_KIND
+from receivers.contract.story import Caller
 from receivers.support.text import cut
 from receivers.support.tokens import redact
 

@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from receivers.protocol.contract import PLATFORM_TERMINAL
-from receivers.protocol.story import Caller
+from receivers.contract.rules import PLATFORM_TERMINAL
+from receivers.contract.story import Caller
 from receivers.sender import delivery, notifier
 
 _SCHEMA = """

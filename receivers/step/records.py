@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from receivers.protocol import jsontext
+from receivers.contract import jsontext
 from receivers.step.deliverables import Deliverable
 from receivers.step.judge import Evidence, Judgement
 

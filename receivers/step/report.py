@@ -8,8 +8,8 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import NamedTuple
 
-from receivers.protocol.contract import PLATFORM_TERMINAL
-from receivers.protocol.story import RUNNER_STATUSES, Caller
+from receivers.contract.rules import PLATFORM_TERMINAL
+from receivers.contract.story import RUNNER_STATUSES, Caller
 from receivers.sender.delivery import Undelivered, deliver
 from receivers.sender.notifier import Ending, notice
 from receivers.step.cancellation import TICK_SECONDS, Cancellation

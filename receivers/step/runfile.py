@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from receivers.protocol.api import Name, Token
-from receivers.protocol.contract import PLATFORM_TERMINAL, Role, callback_for
+from receivers.contract.rules import PLATFORM_TERMINAL, Role, callback_for
+from receivers.control.api import Name, Token
 from receivers.support.files import MAX_FILE, FileMistake
 
 

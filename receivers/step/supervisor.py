@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from receivers.protocol.contract import PLATFORM_TERMINAL
+from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.step import runner
 from receivers.step.cancellation import Cancellation
 from receivers.step.console import Console

@@ -55,3 +55,8 @@ def either(names: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def split_names(*lists: str) -> list[str]:
+    """The names in variables or flags, which separate them with commas or spaces."""
+    return [name for text in lists for name in text.replace(",", " ").split()]

@@ -12,7 +12,7 @@ from receivers.conformance.plan import Case, Plan
 from receivers.conformance.reports import ReportFiles
 from receivers.conformance.results import Finding, HarnessError, NotChecked, Result
 from receivers.conformance.suite import Choices, Suite
-from receivers.protocol.contract import SENDER_RULES
+from receivers.contract.rules import SENDER_RULES
 from receivers.support.files import FileMistake
 from tests.helpers import RECEIVERS, cli, eventually
 

@@ -9,7 +9,7 @@ from time import time
 
 import pytest
 
-from receivers.protocol.story import Caller
+from receivers.contract.story import Caller
 from receivers.sender import adapter, courier
 from receivers.sender.delivery import MAX_RETRY_AFTER, Policy, Undelivered, attempt, deliver
 from receivers.sender.notifier import Ending

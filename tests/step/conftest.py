@@ -1,6 +1,6 @@
 import pytest
 
-from receivers.protocol import jsontext
+from receivers.contract import jsontext
 from tests.helpers import cli
 from tests.step.agent_logs import GOOD, INCIDENT, failing
 from tests.step.steps import COUNT

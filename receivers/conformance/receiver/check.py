@@ -9,7 +9,7 @@ from receivers.conformance.receiver.steps import Course, Step
 from receivers.conformance.receiver.target import Target
 from receivers.conformance.receiver.trial import Trial
 from receivers.conformance.results import Result
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
 
 
 def play(target: Target, profile: Profile, courses: Sequence[Course]) -> Result:

@@ -15,8 +15,8 @@ from msgspec import Struct
 from receivers.client import run_path
 from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.receiver.masking import Tokens
-from receivers.protocol import jsontext
-from receivers.protocol.profile import Profile, Standing
+from receivers.contract import jsontext
+from receivers.contract.profile import Profile, Standing
 from receivers.support import transport
 
 MAX_ANSWER = 32 * 1024 * 1024

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from receivers.conformance.receiver.control import FIELDS, Snapshot
 from receivers.conformance.receiver.steps import Step
 from receivers.conformance.results import NotChecked
-from receivers.protocol.contract import Role
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
+from receivers.contract.rules import Role
 
 # What we cannot check if the read call does not return a field.
 _WITHOUT = {

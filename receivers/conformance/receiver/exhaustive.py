@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from receivers.conformance.receiver.scenario import CallbackStep, ReceiverScenario
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
 
 MAX_CALLBACKS = 3
 

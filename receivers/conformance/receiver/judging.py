@@ -11,8 +11,8 @@ from receivers.conformance.receiver.rules import ASSUMED
 from receivers.conformance.receiver.steps import Step
 from receivers.conformance.receiver.target import Delivery
 from receivers.conformance.results import Finding
-from receivers.protocol.contract import DIAGNOSTIC_FIELDS, Clause
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
+from receivers.contract.rules import DIAGNOSTIC_FIELDS, Clause
 from receivers.support.text import quote
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)

@@ -13,7 +13,7 @@ from receivers.conformance.receiver.control import Control, Driver, Routes
 from receivers.conformance.receiver.scenario import ReceiverScenario
 from receivers.conformance.receiver.target import Target
 from receivers.conformance.results import HarnessError, NotChecked, Result
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
 from receivers.support.text import quote
 
 CASES_AT_ONCE = 6

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from receivers.conformance.receiver.control import OpenedRun
 from receivers.conformance.receiver.scenario import CallbackStep
 from receivers.conformance.receiver.steps import Step
-from receivers.protocol import samples
-from receivers.protocol.profile import Profile
+from receivers.contract import samples
+from receivers.contract.profile import Profile
 
 Place = tuple[str | int, ...]  # The keys and indexes that lead to one value in a body.
 

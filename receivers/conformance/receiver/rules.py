@@ -1,7 +1,7 @@
 """The rules that check-receiver adds to a profile's own state rules and red lines."""
 
-from receivers.protocol.contract import REJECTIONS, Clause
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
+from receivers.contract.rules import REJECTIONS, Clause
 
 STATUS = Clause("status", "agreed", "A new run is open, and says so in its status.")
 RUN_ID = Clause("run-id", "agreed", "run_id is Tobatsu's own id. It is never used to find the run.")

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from receivers.protocol.contract import Role
-from receivers.protocol.profile import Profile, Standing
+from receivers.contract.profile import Profile, Standing
+from receivers.contract.rules import Role
 from receivers.support.text import printable, quote
 
 _NEAR_MISSES = {

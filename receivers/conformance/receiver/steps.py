@@ -8,8 +8,8 @@ from typing import NamedTuple
 from receivers.conformance.files import read_scenarios
 from receivers.conformance.receiver import rules
 from receivers.conformance.receiver.scenario import CallbackStep, ExpectedStatus, ReceiverScenario
-from receivers.protocol.contract import INITIAL_STATUS, Clause, Role, Status
-from receivers.protocol.profile import OUR_STATUS_NAMES, Profile, Standing
+from receivers.contract.profile import OUR_STATUS_NAMES, Profile, Standing
+from receivers.contract.rules import INITIAL_STATUS, Clause, Role, Status
 from receivers.support.text import either, quote
 
 SHIPPED = files("receivers.conformance.receiver") / "scenarios"

@@ -12,8 +12,8 @@ from receivers.conformance.receiver import requests
 from receivers.conformance.receiver.control import CaseError, Control, OpenedRun
 from receivers.conformance.receiver.requests import Place, Request
 from receivers.conformance.receiver.settling import Settling
-from receivers.protocol.contract import PLATFORM_TERMINAL
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
+from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.support import transport
 
 ATTEMPTS = 4

@@ -11,7 +11,7 @@ from receivers.conformance.receiver.rules import ASSUMED
 from receivers.conformance.receiver.steps import Course, Step
 from receivers.conformance.receiver.target import Delivery, Target
 from receivers.conformance.results import Finding, NotChecked
-from receivers.protocol.profile import Profile
+from receivers.contract.profile import Profile
 
 
 class Trial:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from receivers.conformance.results import HarnessError
-from receivers.protocol.settings import DEFAULT_HOST, Settings
+from receivers.control.api import DEFAULT_HOST
+from receivers.support.addresses import check_public_url
 from receivers.support.text import quote
 
 
@@ -17,7 +18,7 @@ class Address:
     def check(self) -> None:
         if not self.public_url:
             return
-        Settings(public_url=self.public_url)  # This checks the URL's form.
+        check_public_url(self.public_url)
         try:
             urlsplit(self.public_url).port  # noqa: B018
         except ValueError:

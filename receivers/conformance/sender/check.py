@@ -7,9 +7,9 @@ from receivers.conformance.sender import judging
 from receivers.conformance.sender.evidence import Seen
 from receivers.conformance.sender.scenario import NETWORK_FAULTS
 from receivers.conformance.sender.timing import MAX_BACKOFF_GROWTH, Timing, longest_wait
-from receivers.protocol import timeline
-from receivers.protocol.contract import SENDER_RULES
-from receivers.protocol.story import SKIP_EXIT_CODE
+from receivers.contract.rules import SENDER_RULES
+from receivers.contract.story import SKIP_EXIT_CODE
+from receivers.control import timeline
 
 
 def result_of(seen: Seen, timing: Timing, timeout: float, reason_kinds: list[str]) -> Result:

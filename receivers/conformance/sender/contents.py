@@ -6,8 +6,7 @@ from typing import Any
 
 from receivers.conformance.results import Finding
 from receivers.conformance.sender.evidence import MAX_NOTICES, Seen
-from receivers.protocol.api import Event
-from receivers.protocol.contract import (
+from receivers.contract.rules import (
     DIAGNOSTIC_FIELDS,
     PLATFORM_TERMINAL,
     PLATFORM_TERMINAL_TYPE,
@@ -15,6 +14,7 @@ from receivers.protocol.contract import (
     WARNINGS,
     Clause,
 )
+from receivers.control.api import Event
 from receivers.support import tokens
 from receivers.support.text import quote
 

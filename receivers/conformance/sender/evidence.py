@@ -8,16 +8,10 @@ from typing import Any
 
 from receivers.conformance.sender.scenario import SenderScenario
 from receivers.conformance.sender.watch import Watch
-from receivers.protocol import jsontext
-from receivers.protocol.api import Event
-from receivers.protocol.contract import (
-    ACCEPTED_EFFECTS,
-    INITIAL_STATUS,
-    PLATFORM_TERMINAL,
-    Diagnosis,
-    Status,
-)
-from receivers.protocol.story import Script
+from receivers.contract import jsontext
+from receivers.contract.rules import ACCEPTED_EFFECTS, INITIAL_STATUS, PLATFORM_TERMINAL, Status
+from receivers.contract.story import Script
+from receivers.control.api import Diagnosis, Event
 
 MAX_NOTICES = 50  # Only this many are examined one by one.
 

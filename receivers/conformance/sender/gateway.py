@@ -20,7 +20,7 @@ from receivers.conformance.sender.address import Address
 from receivers.conformance.sender.port import Exchange, Port
 from receivers.conformance.sender.scenario import NETWORK_FAULTS
 from receivers.conformance.sender.watch import Watch
-from receivers.protocol.contract import PLATFORM_TERMINAL, REPLY_TIMEOUT
+from receivers.contract.rules import PLATFORM_TERMINAL, REPLY_TIMEOUT
 
 HOLD_SECONDS = REPLY_TIMEOUT + 2.0  # The margin is for a sender whose timer fires late.
 _TICK_SECONDS = 0.1

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from receivers.conformance.results import Finding
 from receivers.conformance.sender import contents, manners
 from receivers.conformance.sender.evidence import MAX_NOTICES, Seen, must_retry
-from receivers.protocol.api import Event
-from receivers.protocol.contract import RED_LINES, SENDER_RULES, Clause
+from receivers.contract.rules import RED_LINES, SENDER_RULES, Clause
+from receivers.control.api import Event
 from receivers.support.text import counted
 
 STORY = Clause("story", "assumed", "The adapter posts each agent.callback of the story.")

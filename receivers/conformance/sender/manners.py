@@ -7,7 +7,7 @@ from statistics import fmean
 from receivers.conformance.results import Finding
 from receivers.conformance.sender.evidence import MAX_NOTICES, Seen, is_acknowledged, may_retry
 from receivers.conformance.sender.gateway import HOLD_SECONDS
-from receivers.protocol.contract import SENDER_RULES
+from receivers.contract.rules import SENDER_RULES
 from receivers.support.text import counted
 
 MIN_MEAN_BACKOFF = 0.015

@@ -19,9 +19,9 @@ from receivers.conformance.sender.scenario import SHIPPED, SenderScenario, load
 from receivers.conformance.sender.scheduling import Scheduler, Turn
 from receivers.conformance.sender.stage import Stage
 from receivers.conformance.sender.timing import Timing
-from receivers.protocol.contract import REASON_KIND
-from receivers.protocol.profile import Profile
-from receivers.protocol.story import FEATURES
+from receivers.contract.profile import Profile
+from receivers.contract.rules import REASON_KIND
+from receivers.contract.story import FEATURES
 
 
 class Receivers(Protocol):

@@ -13,7 +13,7 @@ from typing import Any, cast
 from werkzeug.serving import DechunkedInput
 
 from receivers.conformance.results import HarnessError
-from receivers.protocol.contract import MAX_BODY
+from receivers.contract.rules import MAX_BODY
 from receivers.support.text import printable
 
 _LINGER_SECONDS = 2

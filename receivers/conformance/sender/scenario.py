@@ -9,10 +9,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from receivers.conformance.files import read_scenarios
-from receivers.protocol.api import Fault, Faults
-from receivers.protocol.contract import PLATFORM_TERMINAL, Status
-from receivers.protocol.profile import Profile
-from receivers.protocol.story import (
+from receivers.contract.profile import Profile
+from receivers.contract.rules import PLATFORM_TERMINAL, Status
+from receivers.contract.story import (
     CrashPoint,
     EventName,
     check_event,
@@ -20,6 +19,7 @@ from receivers.protocol.story import (
     ends_task,
     features,
 )
+from receivers.control.api import Fault, Faults
 from receivers.support.text import either, quote
 
 SHIPPED = files("receivers.conformance.sender") / "scenarios"

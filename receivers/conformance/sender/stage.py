@@ -21,9 +21,9 @@ from receivers.conformance.sender.timing import (
     is_anything_due,
 )
 from receivers.conformance.sender.watch import Watch
-from receivers.protocol import jsontext
-from receivers.protocol.profile import Profile
-from receivers.protocol.story import Caller, Script, TaskIds
+from receivers.contract import jsontext
+from receivers.contract.profile import Profile
+from receivers.contract.story import Caller, Script, TaskIds
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from receivers.client import Client, Fault, run_path
 from receivers.conformance.sender.scenario import SenderScenario
-from receivers.protocol import samples
-from receivers.protocol.profile import Profile
-from receivers.protocol.story import Caller, Script, StoryEvent, TaskIds
+from receivers.contract import samples
+from receivers.contract.profile import Profile
+from receivers.contract.story import Caller, Script, StoryEvent, TaskIds
 
 
 def prepare(client: Client, name: str, scenario: SenderScenario, profile: Profile) -> Script:

@@ -12,9 +12,9 @@ import msgspec
 
 from receivers.conformance.sender.port import Exchange
 from receivers.conformance.sender.scenario import Network
-from receivers.protocol.api import RunPatch
-from receivers.protocol.contract import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE
-from receivers.protocol.story import TaskIds
+from receivers.contract.rules import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE
+from receivers.contract.story import TaskIds
+from receivers.control.api import RunPatch
 from receivers.support import tokens
 from receivers.support.text import cut, printable
 

@@ -5,7 +5,7 @@ import pytest
 from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.sender import planning
 from receivers.conformance.sender.timing import Timing
-from receivers.protocol.story import FEATURES
+from receivers.contract.story import FEATURES
 from receivers.server import Server
 from tests.helpers import PROFILES, ROOT
 

@@ -1,1 +1,0 @@
-"""What one callback does to one run. There is no I/O here, and there are no locks."""

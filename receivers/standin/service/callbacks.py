@@ -1,0 +1,69 @@
+"""Apply callbacks to their runs: lock, decide, and store, in one transaction."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from receivers.contract.profile import Profile
+from receivers.control.api import Event
+from receivers.standin.errors import ErrorReply, StoreUnavailable
+from receivers.standin.records import Attempt, Decision
+from receivers.standin.service import faults, reception
+from receivers.standin.service.waiting import Seat, WaitingRoom
+from receivers.standin.store import Store
+from receivers.standin.store.engines import ANSWER_SECONDS
+from receivers.standin.store.journal import Journal
+
+LONGEST_PAUSE_SECONDS = 0.05  # between two tries for a run that is locked
+
+
+class Callbacks:
+    def __init__(
+        self,
+        profiles: Mapping[str, Profile],
+        reason_kinds: Sequence[str],
+        store: Store,
+        room: WaitingRoom,
+    ) -> None:
+        self._profiles = profiles
+        self._reason_kinds = reason_kinds
+        self._room = room
+        self._lock_seconds = min(store.lock_seconds, ANSWER_SECONDS)
+        self._writer = store.writer(self._apply)
+
+    def receive(self, attempt: Attempt, seat: Seat) -> tuple[Event | None, ErrorReply | None]:
+        """Return once the outcome is on disk. If a fault delays the reply, `seat` is taken."""
+        started = time.monotonic()
+        waited = 0.0
+        while not (decision := self._writer.submit((attempt, seat), ANSWER_SECONDS - waited)):
+            time.sleep(min(0.001 + waited / 4, LONGEST_PAUSE_SECONDS))
+            if (waited := time.monotonic() - started) >= self._lock_seconds:
+                raise StoreUnavailable("has this run locked for another connection")
+        event, _, error = decision
+        if event and event.effect == "closed":
+            self._room.wake([attempt.run_id])
+        return event, error
+
+    def _apply(
+        self, journal: Journal, batch: Sequence[tuple[Attempt, Seat]]
+    ) -> list[Decision | None]:
+        """Callbacks that arrive together share one transaction, and so one write to disk.
+
+        A callback gets None if another connection has locked its run, and must try again.
+        """
+        runs, busy = journal.lock({attempt.run_id for attempt, _ in batch})
+        decisions: list[Decision | None] = []
+        for attempt, seat in batch:
+            if attempt.run_id in busy:
+                decisions.append(None)
+                continue
+            run = runs.get(attempt.run_id)
+            if run and run.faults:
+                fault = faults.next_for(run, attempt.callback)
+                attempt.can_delay = bool(fault and fault.delay and seat.take())
+            profile = self._profiles.get(attempt.profile)
+            decision = reception.decide(profile, run, attempt, self._reason_kinds)
+            if run and decision.event:
+                journal.add(run, decision.event, decision.body)
+            decisions.append(decision)
+        journal.save()
+        return decisions

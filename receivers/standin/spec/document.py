@@ -1,0 +1,69 @@
+"""What the spec says. The page and the Markdown are two templates over this content."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+
+from receivers.contract import rules as contract
+from receivers.contract.profile import Profile, Rule
+from receivers.contract.rules import Status
+from receivers.standin.errors import OWN_ERRORS
+from receivers.standin.spec import assumptions, comparison, prose
+from receivers.standin.spec.exchange import Example
+from receivers.standin.spec.playground import Playground
+from receivers.standin.spec.questions import QUESTIONS
+
+
+def content(playground: Playground, sender_examples: Mapping[str, Example]) -> dict[str, Any]:
+    profiles = list(playground.profiles.values())
+    rules = contract.SENDER_RULES.values()
+    return {
+        "prose": prose,
+        "profiles": profiles,
+        "titles": {profile.name: profile.title for profile in profiles},
+        "comparison": comparison.rows(profiles, playground.reason_kinds),
+        "columns": {profile.name: _columns(profile) for profile in profiles},
+        "examples": {profile.name: playground.examples(profile) for profile in profiles},
+        "sender_examples": sender_examples,
+        "red_lines": contract.RED_LINES.values(),
+        "sender_rules": [rule for rule in rules if rule.id not in contract.RED_LINES],
+        "rejections": _rejections(playground),
+        "warnings": contract.WARNINGS.values(),
+        "assumptions": assumptions.ASSUMPTIONS.values(),
+        "within": assumptions.within_rules(profiles),
+        "questions": QUESTIONS,
+        "own_errors": OWN_ERRORS,
+    }
+
+
+def markdown(content: dict[str, Any]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("receivers.standin.spec", "."),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["plain"] = _plain
+    return templates.get_template("spec.md.jinja").render(content)
+
+
+def _plain(text: str) -> str:
+    """A title or a name from the config file, escaped so that Markdown shows it as it is."""
+    return "".join(f"&#{ord(each)};" if each in "&<>|[]*`\\" else each for each in text)
+
+
+def _columns(profile: Profile) -> dict[tuple[Rule, ...], list[Status]]:
+    """The rule for each callback, with the statuses that share those rules in one column."""
+    columns: dict[tuple[Rule, ...], list[Status]] = {}
+    for status in profile.statuses:
+        rules = tuple(profile.moves[status, callback].rule for callback in profile.callbacks)
+        columns.setdefault(rules, []).append(status)
+    return columns
+
+
+def _rejections(playground: Playground) -> dict[str, contract.ErrorCode]:
+    """The contract's list, with the limit that this server was started with."""
+    too_large = contract.REJECTIONS["body_too_large"]
+    when = f"{too_large.when} The limit is {playground.max_body:,} bytes (`--max-body`)."
+    return contract.REJECTIONS | {"body_too_large": too_large._replace(when=when)}

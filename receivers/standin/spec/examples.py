@@ -1,0 +1,85 @@
+"""Run the reference sender against scratch receivers, and keep what went over the wire."""
+
+import io
+from collections.abc import Iterable, Mapping
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from werkzeug import Request, Response
+
+from receivers.client import Client
+from receivers.conformance.sender import scenario as sender_scenarios
+from receivers.conformance.sender import telling
+from receivers.contract.profile import Profile
+from receivers.contract.rules import MAX_BODY
+from receivers.control.api import DEFAULT_URL
+from receivers.sender import adapter
+from receivers.standin.hosting.listener import Listener
+from receivers.standin.spec import playground
+from receivers.standin.spec.exchange import Example, Exchange
+from receivers.support import tokens
+
+# Which scenario shows each sender rule best. The red lines are shown from the receiver's side.
+_SHOWN_BY = {
+    "send-on-task-state": "63e5",
+    "never-suppress": "business-failed-then-failure",
+    "silent-on-success": "done-then-job-fails",
+    "diagnostics": "user-cancel",
+    "user-agent": "runner-crash",
+    "retry": "retry-503-twice",
+    "retry-manners": "permanent-4xx",
+    "payload": "job-cancelled",
+}
+# Fresh ids are swapped for fixed ones, so that the spec reads the same each time.
+_FIXED = {
+    r"http://127\.0\.0\.1:\d+": DEFAULT_URL,
+    r"gwr_[0-9a-f]{20}": playground.RUN_ID,
+    r"svc_\w+": playground.SERVICE_TOKEN,
+    r"cbt_[\w-]{32}": tokens.HIDDEN,
+    r"task_[0-9a-f]*Ab[0-9a-f]+": playground.TASK_ID,
+    r"job_[0-9a-f]{14}": playground.JOB_ID,
+    r"run_[0-9a-f]+Ab[0-9a-f]+": "run_63e5",
+}
+
+
+class _Recorder:
+    def __init__(self, app: WSGIApplication) -> None:
+        self._app = app
+        self._exchanges: list[Exchange] = []
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        request = Request(environ)
+        body = request.get_data()
+        reply = Response.from_app(self._app, environ | {"wsgi.input": io.BytesIO(body)}, True)
+        if not request.path.startswith("/_control/"):
+            self._exchanges.append(Exchange.of(request.path, request.headers, body, reply))
+        return reply(environ, start_response)
+
+    def take(self) -> list[Exchange]:
+        taken, self._exchanges = self._exchanges, []
+        return taken
+
+
+def record(app: WSGIApplication, profiles: Mapping[str, Profile]) -> dict[str, Example]:
+    """An example for each sender rule that has one, by the rule's id."""
+    recorder, listener = _Recorder(app), Listener("127.0.0.1", 0)
+    listener.serve(recorder, threads=1, max_body=MAX_BODY)
+    try:
+        examples = _of_sender(Client(listener.url), recorder, profiles)
+    finally:
+        listener.stop()
+    for fresh, fixed in _FIXED.items():
+        examples = {rule: example.replacing(fresh, fixed) for rule, example in examples.items()}
+    return examples
+
+
+def _of_sender(
+    client: Client, recorder: _Recorder, profiles: Mapping[str, Profile]
+) -> dict[str, Example]:
+    scenarios = sender_scenarios.load(sender_scenarios.SHIPPED, profiles)
+    first = next(iter(profiles.values()))
+    examples = {}
+    for rule, name in _SHOWN_BY.items():
+        script = telling.prepare(client, name, scenarios[name], first)
+        adapter.play(script, adapter.directly, log=lambda line: None)
+        examples[rule] = Example(scenarios[name].title, recorder.take())
+    return examples

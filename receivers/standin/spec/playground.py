@@ -1,0 +1,132 @@
+"""Put a sequence of callbacks to the real rules, on a run that is never stored."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from werkzeug import Response
+
+from receivers.contract import samples
+from receivers.contract.profile import Profile
+from receivers.contract.rules import INITIAL_STATUS, MAX_BODY, Role, Status
+from receivers.control.api import Event
+from receivers.standin.records import Attempt, Decision, RunRecord
+from receivers.standin.service import reception, validators
+from receivers.standin.spec.exchange import Example, Exchange
+from receivers.support import tokens
+
+MAX_STEPS = 12
+RUN_ID, TASK_ID, JOB_ID = "gwr_1", "task_63e5", "job_7"
+SERVICE_TOKEN = "<the service token>"
+
+
+class Choice(NamedTuple):
+    label: str
+    role: Role
+    breaks: str | None = None  # The red line that this callback crosses.
+    changes: Mapping[str, Any] = {}
+    token: str = tokens.HIDDEN
+
+
+_CANCELLED = {
+    "state": "cancelled",
+    "terminal_actor": "user",
+    "terminal_event_type": "transition.cancel",
+    "terminal_summary": "the user cancelled the task",
+}
+CHOICES = {
+    "update": Choice("update", "update"),
+    "result": Choice("result", "result"),
+    "failed": Choice("failed", "failed"),
+    "platform": Choice("platform_terminal", "notice"),
+    "cancelled": Choice("platform_terminal, cancelled", "notice", None, _CANCELLED),
+    "token": Choice("the service token", "notice", "token", token=SERVICE_TOKEN),
+    "state": Choice("state “canceled”", "notice", "state", {"state": "canceled"}),
+    "reason": Choice(
+        "reason “agent_failed”", "notice", "reason-kind", {"terminal_reason_kind": "agent_failed"}
+    ),
+    "job": Choice("the job id", "notice", "task-id", {"task_id": JOB_ID}),
+}
+
+
+class Played(NamedTuple):
+    status: Status
+    steps: list[tuple[Event, Exchange]]
+
+
+@dataclass(frozen=True)
+class Playground:
+    profiles: Mapping[str, Profile]
+    reason_kinds: Sequence[str]
+    max_body: int
+    answer: Callable[[Profile, Decision], Response]  # The server's own function for its replies.
+
+    def play(self, profile: Profile, choices: Sequence[Choice]) -> Played:
+        decoys = {"job_id": JOB_ID, "service_token": tokens.digest(SERVICE_TOKEN)}
+        run = RunRecord(RUN_ID, profile.name, TASK_ID, tokens.digest(tokens.HIDDEN), decoys=decoys)
+        steps = [self._send(profile, run, choice) for choice in choices]
+        return Played(run.status, steps)
+
+    def examples(self, profile: Profile) -> dict[str, Example]:
+        """One example for each state rule and red line of the profile, by the rule's id."""
+        roomy = replace(self, max_body=MAX_BODY)  # A tiny limit would turn every example into 413.
+        examples = {}
+        for rule in profile.rules:
+            if INITIAL_STATUS in rule.sources:
+                setting = f"On a new run: {rule.callback}"
+                choices = [Choice(rule.callback, profile.roles[rule.callback])]
+            else:
+                setting = f"After {profile.callback_for('result')}: platform_terminal"
+                choices = [CHOICES["result"], CHOICES["platform"]]
+            examples[rule.id] = Example(setting, [roomy.play(profile, choices).steps[-1][1]])
+        for choice in CHOICES.values():
+            if choice.breaks:
+                wrong = self._still_wrong(choice, profile)
+                setting = f"On a new run: platform_terminal with {wrong.label}"
+                examples[choice.breaks] = Example(
+                    setting, [roomy.play(profile, [wrong]).steps[0][1]]
+                )
+        return examples
+
+    def _still_wrong(self, choice: Choice, profile: Profile) -> Choice:
+        """A flag or the config file can add the reason kind that `choice` expects to be refused."""
+        kind = choice.changes.get("terminal_reason_kind")
+        if kind not in (*self.reason_kinds, *profile.reason_kinds):
+            return choice
+        changes = {"terminal_reason_kind": "not_in_the_closed_set"}
+        return choice._replace(label="an unknown reason", changes=changes)
+
+    def _send(self, profile: Profile, run: RunRecord, choice: Choice) -> tuple[Event, Exchange]:
+        # A profile with no such callback gets another's, as from a sender that mixed them up.
+        owner, callback = next(
+            (each, name)
+            for each in (profile, *self.profiles.values())
+            if (name := each.callback_for(choice.role))
+        )
+        path = f"/{profile.name}/runs/{RUN_ID}/{callback}"
+        if owner is profile:
+            path = profile.path(callback, RUN_ID)
+        fields = samples.body(owner, callback, TASK_ID, RUN_ID) | dict(choice.changes)
+        body = json.dumps(fields).encode()
+        kept = body if len(body) <= self.max_body else None
+        requires = owner.callbacks[callback].requires
+        attempt = Attempt(
+            profile=profile.name,
+            run_id=RUN_ID,
+            callback=callback,
+            token=choice.token,
+            body=kept,
+            payload=validators.read_payload(kept, None, self.max_body, choice.token, requires),
+            user_agent="tobatsu",
+            content_type="application/json",
+        )
+        decision = reception.decide(profile, run, attempt, self.reason_kinds)
+        assert decision.event
+        headers = {
+            "Authorization": f"Bearer {choice.token}",
+            "Content-Type": "application/json",
+            "User-Agent": "tobatsu",
+        }
+        reply = self.answer(profile, decision)
+        return decision.event, Exchange.of(path, headers.items(), body, reply)

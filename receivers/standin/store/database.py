@@ -1,0 +1,61 @@
+"""Open a database by its URL. `sqlite.py` and `postgresql.py` hold all that differs."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from sqlalchemy import URL, Connection, Engine, make_url
+from sqlalchemy.engine.interfaces import DBAPICursor
+from sqlalchemy.exc import ArgumentError
+
+from receivers.standin.store.sqlite import SQLite
+from receivers.support.errors import SetupError
+
+
+class Database(Protocol):
+    name: str  # the URL without its password, for messages
+    engine: Engine
+    lock_seconds: float  # the longest wait for someone else's lock
+    is_remote: bool  # whether another process does the work, and so may stop answering
+
+    def check(self, connection: Connection) -> None:
+        """Read the database's settings at start. Raise SetupError if it is not fit for use."""
+
+    def reading(self) -> AbstractContextManager[Connection]: ...
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        """A transaction that is on disk once the block ends."""
+
+    def journalling(self) -> AbstractContextManager[DBAPICursor]:
+        """Like `writing`, but on the driver's own cursor. A failure raises StoreUnavailable."""
+
+    def migrating(self) -> AbstractContextManager[Connection]:
+        """A transaction that one process at a time may hold, and that the others wait for."""
+
+    def disconnect(self) -> None:
+        """Close the idle connections. The next transaction opens a new one."""
+
+    def close(self) -> None: ...
+
+
+def open_database(address: str, *, as_found: bool = False) -> Database:
+    """With `as_found`, an SQLite file must exist already, and its journal mode is left alone."""
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        url = URL.create("unreadable")  # The address is not shown, as it may hold a password.
+    if url.get_backend_name() == "sqlite":
+        return SQLite(url, as_found)
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        several = " Name several hosts as postgresql://user@/name?host=one:5432&host=two:5432."
+        raise SetupError(
+            "The database must be a URL like sqlite:///receivers.db or "
+            f"postgresql://user@host/name.{several if ',' in address else ''}"
+        )
+    try:
+        from receivers.standin.store.postgresql import PostgreSQL
+    except ImportError:
+        raise SetupError(
+            "PostgreSQL needs the postgres extra (psycopg 3). Install "
+            "callback-receivers[postgres]: in the checkout, pip install '.[postgres]'."
+        ) from None
+    return PostgreSQL(url)

@@ -1,0 +1,55 @@
+"""Bring a database to this release's schema at start."""
+
+import threading
+
+from sqlalchemy import Connection, inspect, text
+from sqlalchemy.exc import SQLAlchemyError
+
+from receivers.standin.store.database import Database
+from receivers.standin.store.engines import cause
+from receivers.support.errors import SetupError
+from receivers.support.text import quote
+
+# Oldest first. A test checks this list against alembic/versions. With it, a database that is up
+# to date can be opened without importing Alembic, which is a large part of the start-up time.
+REVISIONS = ("0001", "0002")
+
+_ALEMBIC = threading.Lock()  # Alembic's context is global to the process.
+
+
+def migrate(database: Database, *, create: bool = True) -> None:
+    try:
+        with database.engine.connect() as connection:
+            database.check(connection)
+            revision = _revision(connection, database)
+        if revision == REVISIONS[-1]:
+            return
+        if revision is None and not create:
+            raise SetupError(f"The receivers have never used the database {database.name}.")
+
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config()
+        config.set_main_option("script_location", "receivers:migrations")
+        with _ALEMBIC, database.migrating() as connection:
+            _revision(connection, database)  # A newer release may have taken the lock first.
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+    except SQLAlchemyError as error:
+        raise SetupError(f"Cannot open the database {database.name}: {cause(error)}") from None
+    finally:
+        database.disconnect()  # A WSGI server may fork next, and must not share connections.
+
+
+def _revision(connection: Connection, database: Database) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if revision is not None and revision not in REVISIONS:
+        raise SetupError(
+            f"The database {database.name} is from a newer release or another program (schema "
+            f"{quote(revision)}; this release has {REVISIONS[-1]}). Upgrade callback-receivers, "
+            "or use another database."
+        )
+    return revision

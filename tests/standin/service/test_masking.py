@@ -1,0 +1,111 @@
+"""Tokens are hidden wherever we can tell them, and other text is left as it was sent."""
+
+import subprocess
+
+import pytest
+from sqlalchemy import text
+
+from receivers.client import Client
+from receivers.server import Server
+from receivers.standin.store.database import open_database
+from receivers.standin.store.tables import metadata
+from tests.helpers import post, problem, request, serving
+
+
+def test_no_token_is_echoed_stored_or_logged(database):
+    with serving("--database", database, stderr=subprocess.PIPE) as server:
+        minted = server.client.create_run("mb", decoys={"service_token": "svc-secret"})
+        chosen = server.client.create_run("mb", token="chosen-secret")
+        said = [post(minted, headers={"Authorization": "Bearer svc-secret"}).data]
+        said.append(post(minted, task_id="svc-secret").data)
+        for run in (minted, chosen):
+            url = run.callbacks["failed"]
+            said += [
+                post(run, url=f"{url}/{run.token}?token={run.token}").data,
+                post(run, url=url.replace(run.id, run.token)).data,
+                post(run, url=url.replace("failed", run.token)).data,
+                post(run, headers={"Authorization": run.token}).data,
+                post(run, task_id=run.token).data,
+                post(run, terminal_summary=run.token, headers={"User-Agent": run.token}).data,
+            ]
+        server.terminate()
+        said.append(server.stderr.read())
+    with open_database(database).engine.connect() as connection:
+        for table in metadata.tables.values():
+            # A body is the sender's own, and is kept byte for byte.
+            names = ", ".join(column.name for column in table.c if column.name != "body")
+            said.append(connection.execute(text(f"SELECT {names} FROM {table.name}")).all())
+    everything = "".join(
+        str(tuple(map(tuple, each)) if isinstance(each, list) else each) for each in said
+    )
+    assert "<token>" in everything
+    for token in (minted.token, "chosen-secret", "svc-secret"):
+        assert token not in everything
+
+
+def test_a_token_deep_in_a_diagnostic_or_in_an_encoding_is_masked(client, run):
+    assert run.token.encode() not in post(run, headers={"Content-Encoding": run.token}).data
+    post(run, terminal_summary={"sent": [f"Bearer {run.token}", 1], run.token: None})
+    summary = client.get_run(run.id).diagnostics["terminal_summary"]
+    assert summary == {"sent": ["Bearer <token>", 1], "<token>": None}
+
+
+@pytest.mark.parametrize(
+    ("token", "sent", "stored"),
+    [
+        ("platform", "platform.reaped", None),
+        ("platform", "platform", None),
+        ("platform", "The platform lost the worker.", None),
+        ("agent", "agent", None),
+        ("test-run", "latest-run and test-run-2", None),
+        ("12345678", "job 9912345678", None),
+        ("platform", "platform: 401 for bearer platform.", "platform: 401 for bearer <token>."),
+        ("abc", "Authorization: Bearer abc", "Authorization: Bearer <token>"),
+        ("test-run", "令牌test-run, token=test-run.", "令牌<token>, token=<token>."),
+        ("sixteen+letters.", "%20sixteen+letters.x", "%20<token>x"),
+    ],
+)
+def test_a_chosen_token_is_masked_without_changing_other_text(new_run, client, token, sent, stored):
+    run = new_run(token=token)
+    post(run, terminal_event_type=sent, terminal_summary={sent: [sent]})
+    diagnostics, stored = client.get_run(run.id).diagnostics, stored or sent
+    assert diagnostics["terminal_event_type"] == stored
+    assert diagnostics["terminal_summary"] == {stored: [stored]}
+
+
+def test_a_token_that_is_a_word_leaves_the_log_readable(database):
+    lines = []
+    with Server(database=database, log=lines.append) as server:
+        run = Client(server.url).create_run("mb", id="r1", token="platform")
+        post(run)
+    assert lines[0].startswith("mb r1 platform_terminal: 200")
+
+
+def test_an_error_of_the_control_api_echoes_no_token(database):
+    admin, chosen, minted = "admin-secret", "chosen-secret" * 12, "cbt_" + "a1" * 16
+    headers = {"Authorization": f"Bearer {admin}"}
+    with Server(database=database, admin_token=admin) as server:
+        runs = f"{server.url}/_control/runs"
+        replies = [
+            request("POST", runs, {"profile": "mb", "token": chosen, chosen: 1}, headers),
+            request(
+                "POST",
+                runs,
+                {"profile": "svc-secret", "decoys": {"service_token": "svc-secret"}},
+                headers,
+            ),
+        ]
+        for token in (minted, admin):
+            for fields in (
+                {"profile": token},
+                {token: 1},
+                {"decoys": {token: 1}},
+                {"faults": [{"drop": token}]},
+                {"faults": [{"status": 500, "callback": token}]},
+            ):
+                replies.append(request("POST", runs, {"profile": "mb"} | fields, headers))
+            for query in (token, f"status={token}", f"profile={token}"):
+                replies.append(request("GET", f"{runs}?{query}", headers=headers))
+    for reply in replies:
+        said = str(problem(reply, 422, "invalid_request"))
+        assert "<token>" in said and "secret" not in said and minted not in said
