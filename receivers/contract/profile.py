@@ -17,6 +17,7 @@ from receivers.contract.rules import (
     Mark,
     Role,
     Status,
+    callback_for,
 )
 
 ANY = "any"
@@ -42,6 +43,7 @@ class Callback(NamedTuple):
     path: str | None = None
     body: Mapping[str, Any] | None = None
     requires: Sequence[str] = ()
+    match: Mapping[str, Any] = {}  # The body's fields that select this callback on a shared path.
 
 
 class Rule(NamedTuple):
@@ -101,7 +103,7 @@ class Profile:
         return name in (self.name, self.like)
 
     def callback_for(self, role: Role) -> str | None:
-        return next((name for name, its_role in self.roles.items() if its_role == role), None)
+        return callback_for(role, self.roles)
 
     def path(self, callback: str, run_id: str = RUN) -> str:
         template = self.callbacks[callback].path or f"/{self.name}/runs/{RUN}/{callback}"

@@ -3,7 +3,7 @@
 An *agreed* rule was settled by Mai, MB and Tobatsu. An *assumed* one is this project's choice.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 Mark = Literal["agreed", "assumed"]
@@ -36,19 +36,14 @@ MAX_VALUES = 500_000  # In one body. A parsed value can take 200 bytes of memory
 REPLY_TIMEOUT = 15  # The most seconds that a sender should wait for a reply.
 
 
-# A run file from the first release has no `roles`, and holds only these names.
-_FIRST_ROLES: dict[str, Role] = {
-    "delivery_update": "update",
-    "delivery_result": "result",
-    "result": "result",
-    "failed": "failed",
-    PLATFORM_TERMINAL: "notice",
-}
+def callback_for(role: Role, roles: Mapping[str, Role]) -> str | None:
+    """The name of the callback with this role: for example, `delivery_result` on Mai."""
+    return next((name for name, its_role in roles.items() if its_role == role), None)
 
 
-def callback_for(role: Role, callbacks: Iterable[str], roles: Mapping[str, Role]) -> str | None:
-    """The name of a run's callback with this role: for example, `delivery_result` on Mai."""
-    return next((name for name in callbacks if (roles or _FIRST_ROLES).get(name) == role), None)
+def is_retryable(http_status: int) -> bool:
+    """The rule `retry`: after these replies, a sender tries again."""
+    return http_status >= 500 or http_status in (408, 429)
 
 
 class Clause(NamedTuple):

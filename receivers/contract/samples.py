@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from receivers.contract.notice import Ending
+from receivers.contract.notice import body as notice_body
 from receivers.contract.profile import Profile
 from receivers.contract.rules import (
-    PLATFORM_TERMINAL,
-    PLATFORM_TERMINAL_TYPE,
-    REASON_KIND,
     Role,
 )
 
@@ -21,19 +20,17 @@ _BUSINESS: dict[Role, dict[str, Any]] = {
 
 def notice(task_id: str | None, caller_run_id: str | None) -> dict[str, object]:
     """The body that incident 63e5 should have produced."""
-    return {
-        "type": PLATFORM_TERMINAL_TYPE,
-        "callback_kind": PLATFORM_TERMINAL,
-        "task_id": task_id,
-        "run_id": "run_63e5",
-        "caller_run_id": caller_run_id,
-        "state": "failed",
-        "terminal_reason_kind": REASON_KIND,
-        "terminal_actor": "agent",
-        "terminal_event_type": "transition.fail",
-        "terminal_summary": "internal_error: the script raised an exception",
-        "runner_status": "success",
-    }
+    ending = Ending(
+        task_id=task_id or "",
+        run_id="run_63e5",
+        state="failed",
+        actor="agent",
+        event_type="transition.fail",
+        summary="internal_error: the script raised an exception",
+        runner_status="success",
+    )
+    # An unbound run has no task id yet.
+    return {**notice_body(ending, caller_run_id), "task_id": task_id}
 
 
 def body(
@@ -45,7 +42,7 @@ def body(
 ) -> dict[str, Any]:
     """The profile's sample for this callback and run, or else `written`, a scenario's own body.
 
-    Either way, the body has every field that the profile requires.
+    Either way, the body has every field that the profile requires, and its `match` fields.
     """
     declared = profile.callbacks[callback]
     if declared.role == "notice":
@@ -56,6 +53,6 @@ def body(
         sample.setdefault(name, "sample")
     ids = {"task_id": task_id, "caller_run_id": run_id}
     sample |= {name: value for name, value in ids.items() if name in sample}
-    if written is None:
-        return sample
-    return {name: sample[name] for name in declared.requires} | dict(written)
+    if written is not None:
+        sample = {name: sample[name] for name in declared.requires} | dict(written)
+    return sample | dict(declared.match)

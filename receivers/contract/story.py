@@ -5,32 +5,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from receivers.contract.lifecycle import JOB_ENDS, EventName
+
 SKIP_EXIT_CODE = 77
 
-EventName = Literal[
-    "agent.callback",
-    "transition.complete",
-    "transition.fail",
-    "transition.cancel",
-    "job.succeeded",
-    "job.failed",
-    "job.cancelled",
-    # Only lifecycle stories have the rest.
-    "job.retried",
-    "job.lost",
-    "child.failed",
-    "sibling.started",
-    "sender.crash",
-]
 CrashPoint = Literal["before-send", "between-attempts"]
-
-# What the job says about itself, by the event that ends it.
-RUNNER_STATUSES = {
-    "job.succeeded": "success",
-    "job.failed": "failed",
-    "job.cancelled": "cancelled",
-}
-JOB_ENDS = (*RUNNER_STATUSES, "job.lost")
 
 # An adapter gets a story with one of these features only if `--plays` names it.
 FEATURES = {
@@ -101,11 +80,6 @@ class Script(Struct, kw_only=True):
             raise ValueError(f"A story with {FEATURES[needed[0]]} needs `version` 2")
         if any(step.task and step.task.task_id == self.task.task_id for step in self.story):
             raise ValueError("A sibling needs a `task_id` of its own")
-
-
-def ends_task(event: EventName) -> bool:
-    """Whether this event ends a task that is still running."""
-    return event.startswith("transition.") or event in JOB_ENDS
 
 
 def features(events: Sequence[EventName]) -> list[str]:

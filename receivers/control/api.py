@@ -123,13 +123,7 @@ class WaitQuery(Struct, forbid_unknown_fields=True):
     timeout: Annotated[float, Meta(ge=0, le=MAX_WAIT)] = 30
 
 
-class _RunAdditions(Struct, kw_only=True):
-    """These are keyword-only, so that code which builds a Run by position keeps working."""
-
-    roles: dict[str, Role] = {}
-
-
-class Run(_RunAdditions):
+class Run(Struct):
     """A run. `callbacks` and `roles` are empty if its profile is no longer configured."""
 
     id: str
@@ -137,6 +131,7 @@ class Run(_RunAdditions):
     status: Status
     task_id: str | None
     callbacks: dict[str, str]
+    roles: dict[str, Role]
     closed_by: str | None
     turn: Literal["open", "closed"] | None
     diagnostics: dict[str, Any]
@@ -151,15 +146,18 @@ class Run(_RunAdditions):
 class RunDetail(Run, kw_only=True):
     """A run that is created, or read alone.
 
-    `samples` has a correct body for each callback. `result` is the body of the business callback
-    that closed the run, `closings` counts the callbacks that closed it, and `events` counts the
-    attempts in its journal.
+    By each callback's name, `samples` has a correct body, `requires` has the fields that the config
+    requires, and `match` has the fields that select the callback on a shared path. `result` is the
+    body of the business callback that closed the run, `closings` counts the callbacks that closed
+    it, and `events` counts the attempts in its journal.
     """
 
-    samples: dict[str, dict[str, Any]] = {}
-    result: Any = None
-    closings: int = 0
-    events: int = 0
+    samples: dict[str, dict[str, Any]]
+    requires: dict[str, list[str]] = {}
+    match: dict[str, dict[str, Any]] = {}
+    result: Any
+    closings: int
+    events: int
 
 
 class CreatedRun(RunDetail):

@@ -11,11 +11,13 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from receivers.contract import jsontext
+from receivers.contract.lifecycle import RUNNER_STATUSES, TaskState, ends_task
+from receivers.contract.notice import Ending
 from receivers.contract.rules import PLATFORM_TERMINAL
-from receivers.contract.story import RUNNER_STATUSES, Caller, CrashPoint, Script, ends_task
+from receivers.contract.story import Caller, CrashPoint, Script
 from receivers.sender import courier, legacy
 from receivers.sender.delivery import Policy, Undelivered, deliver
-from receivers.sender.notifier import Ending, TaskState, is_due, notice
+from receivers.sender.notifier import is_due, notice
 from receivers.sender.outbox import Outbox, Pending
 from receivers.support.text import printable, quote
 
@@ -110,7 +112,7 @@ def _siblings(script: Script) -> list[tuple[Ending, Caller]]:
     """Each sibling succeeds after the story's own task has ended."""
     done = partial(Ending, state="done", actor="agent", event_type="transition.complete")
     return [
-        (done(task.task_id, task.run_id, summary=None, runner_status="success"), step.caller)
+        (done(task_id=task.task_id, run_id=task.run_id, runner_status="success"), step.caller)
         for step in script.story
         if (task := step.task) and step.caller
     ]

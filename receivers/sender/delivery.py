@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import urllib3
 
+from receivers.contract.rules import is_retryable
 from receivers.support import transport
 from receivers.support.text import quote
 from receivers.support.tokens import redact
@@ -56,7 +57,7 @@ def attempt(url: str, token: str, data: bytes, timeout: float) -> bytes:
         detail = f"The redirect to {quote(location)} was not followed."
     raise Undelivered(
         redact(f"{reply.status} {code or reply.reason}: {detail}", token),
-        may_pass=reply.status >= 500 or reply.status in (408, 429),
+        may_pass=is_retryable(reply.status),
         retry_after=_retry_after(reply.headers.get("Retry-After", "0")),
     )
 

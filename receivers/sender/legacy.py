@@ -2,10 +2,11 @@
 
 import urllib3
 
+from receivers.contract.notice import Ending
 from receivers.contract.rules import DIAGNOSTIC_FIELDS, PLATFORM_TERMINAL
 from receivers.contract.story import Caller
 from receivers.sender.delivery import DEFAULT_POLICY, Undelivered, encode
-from receivers.sender.notifier import Ending, notice
+from receivers.sender.notifier import notice
 from receivers.support import transport
 
 

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from receivers.contract.notice import Ending
 from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.contract.story import Caller
 from receivers.sender import delivery, notifier
@@ -46,7 +47,7 @@ class Outbox:
         with self._transaction() as database:
             database.executescript(_SCHEMA)
 
-    def end_task(self, ending: notifier.Ending, caller: Caller) -> None:
+    def end_task(self, ending: Ending, caller: Caller) -> None:
         """Every way that a task can end must come through here. Only its first end counts."""
         with self._transaction() as database:
             is_first = database.execute(

@@ -8,10 +8,12 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import NamedTuple
 
+from receivers.contract.lifecycle import RUNNER_STATUSES
+from receivers.contract.notice import Ending
 from receivers.contract.rules import PLATFORM_TERMINAL
-from receivers.contract.story import RUNNER_STATUSES, Caller
+from receivers.contract.story import Caller
 from receivers.sender.delivery import Undelivered, deliver
-from receivers.sender.notifier import Ending, notice
+from receivers.sender.notifier import notice
 from receivers.step.cancellation import TICK_SECONDS, Cancellation
 from receivers.step.records import Records
 from receivers.step.runfile import OpenRun

@@ -18,13 +18,12 @@ class OpenRun(msgspec.Struct):
     task_id: Name
     token: Token
     callbacks: dict[str, str]
-    # A file that the first release saved has neither of these.
-    roles: dict[str, Role] = {}
-    samples: dict[str, dict[str, Any]] = {}
+    roles: dict[str, Role]
+    samples: dict[str, dict[str, Any]]
 
     @property
     def result_callback(self) -> str:
-        return callback_for("result", self.callbacks, self.roles) or "the result"
+        return callback_for("result", self.roles) or "the result"
 
     def __post_init__(self) -> None:
         for name in (PLATFORM_TERMINAL, self.result_callback):

@@ -9,10 +9,10 @@ from time import time
 
 import pytest
 
+from receivers.contract.notice import Ending
 from receivers.contract.story import Caller
 from receivers.sender import adapter, courier
 from receivers.sender.delivery import MAX_RETRY_AFTER, Policy, Undelivered, attempt, deliver
-from receivers.sender.notifier import Ending
 from receivers.sender.outbox import Outbox
 from tests.helpers import cli, free_port
 
@@ -21,7 +21,15 @@ FAILS = {"event": "job.failed"}
 
 
 def ending(run, state="failed", summary=None):
-    return Ending(run.task_id, "run_1", state, "agent", "transition.fail", summary, "success")
+    return Ending(
+        task_id=run.task_id,
+        run_id="run_1",
+        state=state,
+        actor="agent",
+        event_type="transition.fail",
+        summary=summary,
+        runner_status="success",
+    )
 
 
 def caller(run):

@@ -1,4 +1,4 @@
-"""Reports to configured receivers, and from run files of the first release."""
+"""Reports to configured receivers."""
 
 import json
 
@@ -16,15 +16,6 @@ accepted_status = 204
 body = { output = "x" }
 requires = ["output"]
 """
-
-
-@pytest.mark.parametrize(("script", "status"), [(WRITE, "done"), ("exit 1", "failed")])
-def test_a_run_file_without_roles_or_samples_works(step, workspace, run, client, script, status):
-    saved = json.loads((workspace / "run.json").read_text())
-    del saved["roles"], saved["samples"]
-    (workspace / "run.json").write_text(json.dumps(saved))
-    step(script)
-    assert client.get_run(run.id).status == status
 
 
 @pytest.mark.parametrize("run", ["mb"], indirect=True)

@@ -9,16 +9,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from receivers.conformance.files import read_scenarios
+from receivers.contract.lifecycle import EventName, ends_task
 from receivers.contract.profile import Profile
 from receivers.contract.rules import PLATFORM_TERMINAL, Status
-from receivers.contract.story import (
-    CrashPoint,
-    EventName,
-    check_event,
-    check_order,
-    ends_task,
-    features,
-)
+from receivers.contract.story import CrashPoint, check_event, check_order, features
 from receivers.control.api import Fault, Faults
 from receivers.support.text import either, quote
 

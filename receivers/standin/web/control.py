@@ -70,14 +70,20 @@ def with_token(service: Service, run: RunRecord, token: str) -> CreatedRun:
 
 def _in_detail(service: Service, run: RunRecord) -> RunDetail:
     closings, result = service.outcome(run)
-    detail = RunDetail(
-        **asdict(describe(service, run)), result=result, closings=closings, events=run.last_seq
+    profile = service.profiles.get(run.profile)
+    callbacks = profile.callbacks if profile else {}
+    return RunDetail(
+        **asdict(describe(service, run)),
+        samples={
+            name: samples.body(service.profiles[run.profile], name, run.task_id, run.id)
+            for name in callbacks
+        },
+        requires={name: list(each.requires) for name, each in callbacks.items()},
+        match={name: dict(each.match) for name, each in callbacks.items()},
+        result=result,
+        closings=closings,
+        events=run.last_seq,
     )
-    for name in detail.callbacks:
-        detail.samples[name] = samples.body(
-            service.profiles[run.profile], name, run.task_id, run.id
-        )
-    return detail
 
 
 def health_blueprint(service: Service) -> Blueprint:
