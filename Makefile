@@ -18,7 +18,7 @@ lint: .venv/has-dev
 spec: .venv/has-base
 	$(BIN)/receivers spec --output docs/spec.md
 
-bench: .venv/has-dev
+bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:

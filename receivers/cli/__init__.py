@@ -18,6 +18,7 @@ _COMMANDS = {
     "check-sender": "check_sender",
     "check-receiver": "check_receiver",
     "reference-sender": "reference_sender",
+    "outbox": "outbox",
     "audit": "audit",
     "judge": "step",
     "run-step": "step",

@@ -76,22 +76,25 @@ SENDER_RULES = {
             "has already sent a business callback.",
             "silent-on-success": "Send no platform_terminal for a task that is done.",
             "diagnostics": "Fill terminal_actor, terminal_event_type, terminal_summary and "
-            "runner_status with what happened.",
+            "runner_status, each with non-empty text. When the agent fails its own task, they are "
+            "agent, transition.fail, its summary, and success if it then exits 0.",
             "user-agent": "Send a non-empty User-Agent.",
-            "retry": "Try again after any 5xx, or when no reply came: the connection was refused, "
-            "lost or timed out.",
+            "retry": "Try again after any 5xx, 408 or 429, or when no reply came, for long enough "
+            "to outlast an outage. That a sender retries is agreed, and these cases are assumed.",
         },
     ),
     **RED_LINES,
     **_clauses(
         "assumed",
         {
-            "retry-manners": "Limit the number of retries, and use backoff and jitter. Send the "
-            "same body each time. Honour Retry-After. Also retry 408 and 429, but no other 4xx. "
-            "Do not follow a redirect.",
+            "diagnostic-words": "A platform may use its own words in the diagnostics. Do not say "
+            "agent, transition.fail or success where it is untrue.",
+            "retry-manners": "Use backoff and jitter. Send the same body each time. Honour "
+            "Retry-After. Stop on a 4xx other than 408 and 429. Do not follow a redirect.",
             "timeout": f"Stop waiting for a reply after at most {REPLY_TIMEOUT} s.",
-            "survive-restart": "Deliver a notice that is due even if the sender crashes, before "
-            "the first attempt or between two.",
+            "isolation": "Let no receiver's trouble hold up another run's notice.",
+            "survive-restart": "Deliver a notice that is due even if the sender crashes: before "
+            "the first attempt, during one, or between two.",
             "payload": "Send type, callback_kind and caller_run_id, and a run_id that is neither "
             "the job's id nor the task's.",
             "no-secrets": "Put no token in a body.",
