@@ -108,21 +108,26 @@ QUESTIONS = {
     ],
     "Tobatsu": [
         _ask(
-            "Will you retry after every 5xx, and after a connection is refused, is lost or times "
-            "out?",
+            "Will you retry after every 5xx, 408 and 429, and after a connection is refused, is "
+            "lost or times out? For how long?",
             "retry-cases",
         ),
         _ask(
-            "Will your retries be bounded, with backoff and jitter and the same body each time? "
-            "Will you honour `Retry-After`, retry 408 and 429, stop on any other 4xx, and follow "
-            "no redirect?",
+            "Will your retries have backoff and jitter, and the same body each time? Will you "
+            "honour `Retry-After`, stop on any other 4xx, and follow no redirect?",
             "retry-manners",
         ),
         _ask(f"Will you stop waiting for a reply after at most {REPLY_TIMEOUT} s?", "timeout"),
+        _ask("Will one receiver's trouble leave other runs' notices on time?", "isolation"),
+        _ask(
+            "Which words will your diagnostics use besides `agent`, `transition.fail` and "
+            "`success`?",
+            "diagnostic-words",
+        ),
         _ask("Will a notice that is due still be sent after a crash?", "survive-restart"),
         _ask(
             "When a job ends and its task has made no transition, is the task failed, or cancelled "
-            "if the job was? Is the actor then `platform`, and the event type the job's?",
+            "if the job was?",
             "no-transition",
         ),
         _ask(
