@@ -9,9 +9,9 @@ from receivers.contract.lifecycle import JOB_ENDS, EventName
 
 SKIP_EXIT_CODE = 77
 
-CrashPoint = Literal["before-send", "between-attempts"]
+CrashPoint = Literal["before-send", "during-send", "between-attempts"]
 
-# An adapter gets a story with one of these features only if `--plays` names it.
+# What a platform may lack. `--plays` names the ones that it has.
 FEATURES = {
     "queued": "a task that ends before any job starts",
     "job-retry": "a job that is retried",
