@@ -8,7 +8,7 @@ from importlib import import_module
 import click
 
 from receivers import __version__
-from receivers.cli import streams
+from receivers.cli import guard, streams
 from receivers.standin.hosting import tuning
 
 _COMMANDS = {
@@ -37,6 +37,7 @@ class _LazyGroup(click.Group):
         with tuning.starting_up():
             module = import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        guard.install(command)
         return command
 
 

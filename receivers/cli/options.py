@@ -3,12 +3,17 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
 from receivers.standin.settings import DEFAULT_DATABASE
 from receivers.support.errors import SetupError
+
+# `guard.py` reads these types, and refuses an output that would overwrite an input.
+INPUT_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
 
 
 class Number(click.FloatRange):
@@ -63,6 +68,7 @@ admin_token = click.option(
 config = click.option(
     "--config",
     metavar="FILE",
+    type=click.Path(readable=False),
     envvar="RECEIVERS_CONFIG",
     show_envvar=True,
     callback=_load_profiles,
