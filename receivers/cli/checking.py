@@ -42,8 +42,12 @@ _OPTIONS = [
     ),
     click.option("--list", "list_only", is_flag=True, help="List the cases, and play none."),
     options.config,
-    click.option("--strict", is_flag=True, help="Fail on assumed rules too."),
-    click.option("--fail-on-skip", is_flag=True, help="Exit 1 if any case is skipped."),
+    click.option("--strict", is_flag=True, help="Fail on warnings too."),
+    click.option(
+        "--fail-on-skip/--no-fail-on-skip",
+        default=True,
+        help="Whether a skipped case fails the run. By default it does.",
+    ),
     click.option("--junit", type=_FILE, help="Write a JUnit XML report."),
     click.option("--json", type=_FILE, help="Write a JSON report."),
     click.option("--known-failing", type=_FILE, help="Accept the failures that this file lists."),
@@ -64,6 +68,13 @@ _OPTIONS = [
         help="Seconds to allow for each start of COMMAND, and for each request to a receiver.",
     ),
 ]
+
+_SECTIONS = {
+    "Choosing cases": ["--only", "--list", "--scenarios"],
+    "Excusing failures": ["--allow", "--known-failing", "--record-failing", "--fail-on-skip"],
+    "Reports": ["--junit", "--json"],
+    "Time": ["--timeout"],
+}
 
 
 def shared_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -99,9 +110,33 @@ class Shared:
 
 
 class CheckCommand(click.Command):
-    """A mistyped flag also exits 2, and must not leave an earlier pass in the report files."""
+    """`sections` gives the headings of --help, each with its flags: `{"Time": ["--outage"]}`.
+
+    A heading that the shared options use is joined with theirs. The flags that are under no
+    heading are the common ones, and come first.
+    """
+
+    def __init__(self, *args: Any, sections: Mapping[str, Sequence[str]] = {}, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self._headings = {
+            flag: heading
+            for heading, flags in [*_SECTIONS.items(), *sections.items()]
+            for flag in flags
+        }
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows: dict[str, list[tuple[str, str]]] = {
+            heading: [] for heading in ["Options", *self._headings.values()]
+        }
+        for param in self.get_params(ctx):
+            if row := param.get_help_record(ctx):
+                rows[self._headings.get(param.opts[0], "Options")].append(row)
+        for heading in filter(rows.get, rows):
+            with formatter.section(heading):
+                formatter.write_dl(rows[heading])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A mistyped flag also exits 2, and must not leave an earlier pass in the report files."""
         words = list(args)
         try:
             return super().parse_args(ctx, args)

@@ -46,3 +46,5 @@ class Plan:
     schedule: Callable[[Callable[[Case], Played], Sequence[Case]], Iterable[Played]] = map
     # Those of `rules` that belong only to profiles that were not chosen. The summary omits them.
     idle_rules: Collection[str] = ()
+    # A sentence for the end of a run that skipped cases: how to have them played or left out.
+    skip_advice: str = ""

@@ -4,16 +4,24 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
-
-import junitparser
 
 from receivers.conformance import known_failing, wording
 from receivers.conformance.plan import Played
+from receivers.conformance.results import CaseVerdict
 from receivers.conformance.suite import HARNESS_ERROR, Suite
 from receivers.contract import jsontext
+from receivers.support import junit
 from receivers.support.text import printable
+
+_JUNIT_OUTCOMES: dict[CaseVerdict, junit.Outcome] = {
+    "passed": "passed",
+    "warned": "passed",
+    "failed": "failure",
+    "known-failing": "skipped",
+    "skipped": "skipped",
+    "error": "error",
+}
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,7 @@ def _json_case(suite: Suite, played: Played) -> dict[str, object]:
         "seconds": round(seconds, 3),
         "findings": [
             {
+                "harm": finding.harm,
                 "check": finding.check,
                 "rule": finding.clause.id,
                 "mark": finding.clause.mark,
@@ -100,42 +109,24 @@ def _json_case(suite: Suite, played: Played) -> dict[str, object]:
 
 
 def as_junit(suite: Suite) -> bytes:
-    tests = junitparser.TestSuite(suite.name)
-    for played in suite.played:
-        tests.add_testcase(_junit_case(suite, played))
+    cases = [_junit_case(suite, played) for played in suite.played]
     # Whatever concerns the whole run must also be visible to a reader of this file alone.
-    overall: list[tuple[str, junitparser.junitparser.FinalResult]] = [
-        ("known-failing", junitparser.Failure(line)) for line in suite.stale_entries()
-    ]
+    cases += [junit.TestCase("known-failing", "failure", line) for line in suite.stale_entries()]
     if skips := suite.refused_skips():
-        overall.append(("fail-on-skip", junitparser.Failure(skips)))
+        cases.append(junit.TestCase("fail-on-skip", "failure", skips))
     if suite.stopped_by:
-        overall.append(("finished", junitparser.Error(suite.stopped_by)))
+        cases.append(junit.TestCase("finished", "error", suite.stopped_by))
     elif error := suite.error():
-        overall.append(("something-executed", junitparser.Failure(error)))
-    for name, result in overall:
-        case = junitparser.TestCase(name, suite.name)
-        case.result = [result]
-        tests.add_testcase(case)
-    for gap in suite.not_checked():
-        tests.add_property("not-checked", printable(f"{gap.what}. {gap.how}"))
-    report = junitparser.JUnitXml()
-    report.add_testsuite(tests)
-    report.update_statistics()
-    document = BytesIO()
-    report.write(document)
-    return document.getvalue()
+        cases.append(junit.TestCase("something-executed", "failure", error))
+    gaps = [f"{gap.what}. {gap.how}" for gap in suite.not_checked()]
+    if gaps:
+        cases.append(junit.TestCase("not-checked", "skipped", "Not checked:", "\n".join(gaps)))
+    return junit.report(suite.name, cases, [("not-checked", gap) for gap in gaps])
 
 
-def _junit_case(suite: Suite, played: Played) -> junitparser.TestCase:
-    case = junitparser.TestCase(played.case.id, suite.name, played.seconds)
-    message, why = wording.headline(played), wording.explanation(suite, played)
-    if played.verdict in ("failed", "error"):
-        failure = (junitparser.Error if played.result.error else junitparser.Failure)(message)
-        failure.text = why
-        case.result = [failure]
-    elif played.verdict in ("skipped", "known-failing"):
-        case.result = [junitparser.Skipped(f"{played.verdict}: {message}")]
-    if played.verdict in ("warned", "known-failing"):
-        case.system_out = why
-    return case
+def _junit_case(suite: Suite, played: Played) -> junit.TestCase:
+    outcome, message = _JUNIT_OUTCOMES[played.verdict], wording.headline(played)
+    if outcome == "skipped":
+        message = f"{played.verdict}: {message}"
+    details = "" if played.verdict == "passed" else wording.explanation(suite, played)
+    return junit.TestCase(played.case.id, outcome, message, details, played.seconds)

@@ -7,21 +7,32 @@ from receivers.contract.rules import Clause
 
 CaseVerdict = Literal["passed", "warned", "failed", "known-failing", "skipped", "error"]
 
+Harm = Literal["lost", "wrong", "stranger", "leak"]
+HARMS: dict[Harm, str] = {
+    "lost": "A notice or a callback is lost",
+    "wrong": "A run ends up wrong",
+    "stranger": "A stranger can change a run",
+    "leak": "A token leaks",
+}
+
 
 class HarnessError(Exception):
     """The check could not be made, so it says nothing about the contract."""
 
 
 class Finding(NamedTuple):
-    """A breach of `clause`. `check` is a short name for the comparison that found it."""
+    """A breach of `clause`. `check` is a short name for the comparison that found it.
+
+    `harm` is what the case saw the breach do. It never follows from the rule's id alone.
+    """
 
     check: str
     clause: Clause
     happened: str
-    always_fails: bool = False
+    harm: Harm | None = None
 
     def fails(self, strict: bool) -> bool:
-        return strict or self.always_fails or self.clause.mark == "agreed"
+        return strict or self.harm is not None or self.clause.mark == "agreed"
 
 
 class NotChecked(NamedTuple):
@@ -42,6 +53,7 @@ class Result:
     timeline: list[str] = field(default_factory=list)
     output: str = ""
     error: str | None = None
+    # Why the case could not be played, and how to mend that. A skip fails the run by default.
     skipped: str | None = None
 
     def broken(self) -> list[str]:

@@ -31,7 +31,7 @@ class Choices:
     known_failing: Path | None = None
     allow: Sequence[str] = ()
     strict: bool = False
-    fail_on_skip: bool = False
+    fail_on_skip: bool = True
 
 
 class RuleCount(NamedTuple):
@@ -150,16 +150,22 @@ class Suite:
 
     def refused_skips(self) -> str | None:
         skips = sum(each.verdict == "skipped" for each in self.played)
-        if skips and self.choices.fail_on_skip:
-            return f"{counted(skips, 'case')} did not run, and --fail-on-skip was given."
-        return None
+        if not (skips and self.choices.fail_on_skip):
+            return None
+        sentences = [
+            f"Skipped {counted(skips, 'case')}, and what was not checked cannot pass.",
+            self.plan.skip_advice,
+            "To accept skipped cases, pass --no-fail-on-skip.",
+        ]
+        return " ".join(filter(None, sentences))
 
     def error(self) -> str | None:
         """Why the run as a whole has no verdict."""
         if self.stopped_by or any(each.verdict != "skipped" for each in self.played):
             return self.stopped_by
         if self.played:
-            return "No scenario was executed: all were skipped, and a skip is never a pass."
+            why = "No scenario was executed: all were skipped, and a skip is never a pass."
+            return f"{why} {self.plan.skip_advice}".strip()
         # Every plan has generated cases, so they are the cause only if --only asked for them.
         is_asked_for = self.choices.only or any(not case.as_file for case in self.chosen())
         if is_asked_for and (gaps := self.not_checked()):

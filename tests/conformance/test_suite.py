@@ -70,7 +70,7 @@ def test_an_entry_is_not_called_stale_when_its_case_fails_earlier(play):
 def test_an_entry_for_a_case_that_did_not_run_is_not_stale(play):
     gap = NotChecked("Restarts", "Pass --plays restart.")
     cases = case("a"), case("b", left_out=gap), case("c", skipped="77")
-    suite = play(*cases, known="b: retry\nc: retry")
+    suite = play(*cases, known="b: retry\nc: retry", fail_on_skip=False)
     assert suite.outcome()[0] == 0
     assert "Restarts (1 case). Pass --plays restart." in wording.not_checked(suite)
     assert "Pass --plays restart." in play(*cases, only=["b"]).error()
@@ -106,10 +106,10 @@ def test_an_allowed_rule_only_warns_and_hides_no_other(play):
     assert "Allowed: diagnostics (agreed)" in wording.explanation(suite, suite.played[0])
 
 
-def test_skips_fail_only_when_asked(play, tmp_path):
+def test_a_skip_fails_the_run_unless_that_is_turned_off(play, tmp_path):
     cases, files = (case("a"), case("b", skipped="77")), ReportFiles(junit=tmp_path / "r.xml")
-    assert play(*cases).outcome()[0] == 0
-    assert play(*cases, fail_on_skip=True, files=files).outcome() == (1, "Some cases were skipped")
+    assert play(*cases, fail_on_skip=False).outcome()[0] == 0
+    assert play(*cases, files=files).outcome() == (1, "Some cases were skipped")
     assert junitparser.JUnitXml.fromfile(str(files.junit)).failures == 1
 
 

@@ -66,7 +66,7 @@ def _story_played(seen: Seen) -> Iterator[Finding]:
         happened = f"The agent posts {callback} in the story, but it was not accepted."
         crossed = [e.rule for e in seen.events if e.callback == callback and e.rule in RED_LINES]
         clause = RED_LINES[crossed[0]] if crossed else STORY
-        yield Finding("story-played", clause, happened, always_fails=True)
+        yield Finding("story-played", clause, happened, "lost")
 
 
 def _silence(seen: Seen) -> Iterator[Finding]:
@@ -161,4 +161,4 @@ def _run_closed(seen: Seen, causes: list[Finding]) -> list[Finding]:
         return [causes[0]._replace(check="run-closed", happened=happened)]
     is_told = any(step.callback == closed_by for step in seen.script.story)
     clause = _SILENCE if expect.notice == "none" and closed_by and not is_told else STORY
-    return [Finding("run-closed", clause, happened, always_fails=True)]
+    return [Finding("run-closed", clause, happened, "lost")]
