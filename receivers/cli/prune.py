@@ -18,7 +18,7 @@ from receivers.support.text import counted
     type=options.Number(0, 36_500),
     help="Remove the runs that closed more than this many days ago.",
 )
-@click.option("--dry-run", is_flag=True, help="Count the runs and events, but remove nothing.")
+@click.option("--dry-run", is_flag=True, help="Count the runs and events, but write nothing.")
 @options.database
 def prune(older_than: float, dry_run: bool, database: str) -> None:
     """Remove old closed runs and their events. Open runs are never removed."""

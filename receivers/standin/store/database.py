@@ -37,14 +37,17 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
-def open_database(address: str, *, as_found: bool = False) -> Database:
-    """With `as_found`, an SQLite file must exist already, and its journal mode is left alone."""
+def open_database(address: str, *, as_found: bool = False, read_only: bool = False) -> Database:
+    """With `as_found`, an SQLite file must exist already, and its journal mode is left alone.
+
+    With `read_only`, closing the database does not change the file either.
+    """
     try:
         url = make_url(address)
     except (ArgumentError, ValueError):
         url = URL.create("unreadable")  # The address is not shown, as it may hold a password.
     if url.get_backend_name() == "sqlite":
-        return SQLite(url, as_found)
+        return SQLite(url, as_found, read_only)
     if url.get_backend_name() not in ("postgresql", "postgres"):
         several = " Name several hosts as postgresql://user@/name?host=one:5432&host=two:5432."
         raise SetupError(

@@ -1,7 +1,8 @@
 """Connections and transactions on PostgreSQL, directly or through PgBouncer.
 
 In its transaction mode, PgBouncer may give each transaction another server connection. So we
-send no startup options, keep no settings in the session, and prepare no statements.
+send no startup options, prepare no statements, and make our settings in each transaction. The
+exception is DateStyle, which PgBouncer itself carries from one server connection to the next.
 """
 
 import math
@@ -39,6 +40,12 @@ _DEFAULTS = {
     # A frozen process must not keep its runs locked for ever.
     "idle_in_transaction_session_timeout": "30s",
 }
+# With `off`, a commit returns before it is on disk. Any other level is the administrator's choice.
+# Each transaction looks for itself, since the setting can change while we run.
+_COMMIT_TO_DISK = (
+    "CASE current_setting('synchronous_commit') "
+    "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+)
 _MIGRATION_LOCK = 0x63E5  # an arbitrary key for an advisory lock
 
 
@@ -49,7 +56,7 @@ class PostgreSQL:
     def __init__(self, url: URL) -> None:
         self.name = display_name(url)
         self._prepare_threshold = _prepare_threshold(url)
-        self._set_defaults = ""
+        self._make_settings = f"SELECT {_COMMIT_TO_DISK}"
         self._closed = threading.Event()
         self.engine = pooled_engine(
             url.set(drivername="postgresql+psycopg").difference_update_query(["prepare_threshold"]),
@@ -80,8 +87,7 @@ class PostgreSQL:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         with self.engine.begin() as connection:
-            if self._set_defaults:
-                connection.exec_driver_sql(self._set_defaults)
+            connection.exec_driver_sql(self._make_settings)
             yield connection
 
     @contextmanager
@@ -91,8 +97,7 @@ class PostgreSQL:
                 connection = _driver(pooled)
                 connection.patience = ANSWER_SECONDS  # Every other callback waits behind this.
                 try:
-                    if self._set_defaults:
-                        connection.execute(self._set_defaults)
+                    connection.execute(self._make_settings)
                     yield cast(DBAPICursor, connection.cursor())
                     connection.commit()
                 except psycopg.OperationalError:
@@ -126,6 +131,12 @@ class PostgreSQL:
             make_conninfo(**options), context=adapters, prepare_threshold=self._prepare_threshold
         )
         connection.abandoned = self._closed
+        try:
+            connection.execute("SET DateStyle = ISO")  # Psycopg reads times in no other style.
+            connection.commit()
+        except psycopg.Error:
+            connection.close()
+            raise
         return connection
 
     def _read_settings(self, connection: Connection) -> None:
@@ -134,8 +145,8 @@ class PostgreSQL:
         rows = connection.exec_driver_sql(f"{query} AND source <> 'default'")
         theirs = {row.name: row.setting for row in rows}
         ours = [(name, value) for name, value in _DEFAULTS.items() if name not in theirs]
-        calls = ", ".join(f"set_config('{name}', '{value}', true)" for name, value in ours)
-        self._set_defaults = calls and f"SELECT {calls}"
+        calls = [f"set_config('{name}', '{value}', true)" for name, value in ours]
+        self._make_settings = f"SELECT {', '.join([_COMMIT_TO_DISK, *calls])}"
         if "lock_timeout" in theirs:
             self.lock_seconds = int(theirs["lock_timeout"]) / 1000 or math.inf  # 0 is no limit.
 

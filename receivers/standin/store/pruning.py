@@ -17,9 +17,12 @@ BATCH_EVENTS = 5000
 
 
 def prune(address: str, closed_before: datetime, *, dry_run: bool) -> Iterator[tuple[int, int]]:
-    """Yields the number of runs and of events in each batch, once it is gone."""
-    database = open_database(address, as_found=True)
-    schema.migrate(database, create=False)
+    """Yields the number of runs and of events in each batch, once it is gone.
+
+    It migrates nothing, because a server of an older release may still be using the database.
+    """
+    database = open_database(address, as_found=True, read_only=dry_run)
+    schema.require(database)
     try:
         for batch in _batches(database, closed_before):
             if not dry_run:

@@ -1,6 +1,8 @@
 """Bring a database to this release's schema at start."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import SQLAlchemyError
@@ -17,15 +19,10 @@ REVISIONS = ("0001", "0002")
 _ALEMBIC = threading.Lock()  # Alembic's context is global to the process.
 
 
-def migrate(database: Database, *, create: bool = True) -> None:
-    try:
-        with database.engine.connect() as connection:
-            database.check(connection)
-            revision = _revision(connection, database)
-        if revision == REVISIONS[-1]:
+def migrate(database: Database) -> None:
+    with _opening(database):
+        if _checked_revision(database) == REVISIONS[-1]:
             return
-        if revision is None and not create:
-            raise SetupError(f"The receivers have never used the database {database.name}.")
 
         from alembic import command
         from alembic.config import Config
@@ -36,10 +33,29 @@ def migrate(database: Database, *, create: bool = True) -> None:
             _revision(connection, database)  # A newer release may have taken the lock first.
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
+
+
+def require(database: Database) -> None:
+    """Raise SetupError unless the database is ours. An older schema is left as it is."""
+    with _opening(database):
+        if _checked_revision(database) is None:
+            raise SetupError(f"The receivers have never used the database {database.name}.")
+
+
+@contextmanager
+def _opening(database: Database) -> Iterator[None]:
+    try:
+        yield
     except SQLAlchemyError as error:
         raise SetupError(f"Cannot open the database {database.name}: {cause(error)}") from None
     finally:
         database.disconnect()  # A WSGI server may fork next, and must not share connections.
+
+
+def _checked_revision(database: Database) -> str | None:
+    with database.engine.connect() as connection:
+        database.check(connection)
+        return _revision(connection, database)
 
 
 def _revision(connection: Connection, database: Database) -> str | None:

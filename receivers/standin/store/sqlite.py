@@ -38,7 +38,7 @@ class SQLite:
     lock_seconds: float = LOCK_SECONDS
     is_remote = False
 
-    def __init__(self, url: URL, as_found: bool) -> None:
+    def __init__(self, url: URL, as_found: bool, read_only: bool) -> None:
         self.name = display_name(url)
         if sqlite3.sqlite_version_info < OLDEST_VERSION:
             raise SetupError(
@@ -49,6 +49,11 @@ class SQLite:
             raise SetupError(_NEEDS_A_FILE)
         if as_found and not Path(url.database).exists():
             raise SetupError(f"There is no database {self.name}. Name one with --database.")
+        # The last connection to close would move a crashed server's log into the file. Where there
+        # is no log, `mode=ro` would make one and leave it behind.
+        if read_only and Path(f"{Path(url.database).resolve()}-wal").exists():
+            uri = Path(url.database).resolve().as_uri()
+            url = url.set(database=uri).update_query_dict({"uri": "true", "mode": "ro"})
         self._as_found = as_found
         self._turn = threading.Lock()
         self._kept: PoolProxiedConnection | None = None

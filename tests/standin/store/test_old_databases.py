@@ -4,11 +4,13 @@ from contextlib import closing
 
 import msgspec
 import pytest
+from sqlalchemy import text
 
 from receivers.client import Client, CreatedRun
 from receivers.server import Server
+from receivers.standin.store.database import open_database
 from receivers.standin.store.schema import REVISIONS
-from tests.helpers import post, problem
+from tests.helpers import cli, post, problem
 from tests.standin.store.databases import FOLDER, contents
 
 
@@ -69,3 +71,15 @@ def test_an_old_databases_runs_go_on_where_they_were(dump, database):
             "done",
             "failed",
         ]
+
+
+def test_prune_works_on_an_old_database_and_does_not_migrate_it(dump, database, tmp_path):
+    def files():
+        return {file: file.read_bytes() for file in tmp_path.iterdir()}
+
+    before, prune = files(), ["prune", "--older-than", 0, "--database", database]
+    assert cli(*prune, "--dry-run").stdout == "Would remove 2 closed runs and 7 events.\n"
+    assert files() == before
+    assert cli(*prune).stdout == "Removed 2 closed runs and 7 events.\n"
+    with open_database(database, as_found=True).reading() as connection:
+        assert connection.scalar(text("SELECT * FROM alembic_version")) == dump.name[:4]

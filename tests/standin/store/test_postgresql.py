@@ -7,6 +7,7 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,7 +15,8 @@ from sqlalchemy import text
 
 from receivers.client import Client
 from receivers.server import Server, SetupError
-from receivers.standin.store import Store, schema
+from receivers.standin.records import now
+from receivers.standin.store import Store, pruning, schema
 from receivers.standin.store.database import open_database
 from receivers.support.processes import process_group
 from tests.conftest import POSTGRES
@@ -199,3 +201,48 @@ def test_through_pgbouncer_in_transaction_mode(pooled):
             assert len(client.events(run.id)) == 6
     with migrated(pooled) as opened, opened.reading() as connection:  # We left nothing behind.
         assert connection.scalar(text("SHOW lock_timeout")) == "0"
+
+
+@pytest.fixture(params=["database", "pooled"])
+def direct_or_pooled(request):
+    return request.getfixturevalue(request.param)
+
+
+def shown_to_another_client(url, setting):
+    import psycopg
+
+    with psycopg.connect(url) as connection:
+        return connection.execute(f"SHOW {setting}").fetchone()[0]
+
+
+@pytest.mark.parametrize("style", ["SQL, DMY", "German, DMY", "Postgres, MDY"])
+def test_times_are_right_in_any_datestyle(direct_or_pooled, admin, style):
+    admin.execute(f"ALTER DATABASE {admin.info.dbname} SET DateStyle = '{style}'")
+    start = now()
+    with Server(database=direct_or_pooled) as server:
+        client = Client(server.url)
+        run = client.create_run("mb")
+        assert post(run).status == 200
+        # Through PgBouncer, this client takes the server connection that we have just used.
+        assert shown_to_another_client(direct_or_pooled, "DateStyle") == style
+        [read], [event] = client.list_runs(older_than=0), client.events(run.id)
+        assert start <= read.created_at <= read.closed_at == event.received_at <= now()
+    for closed_before, removed in [(start - timedelta(seconds=1), []), (now(), [(1, 1)])]:
+        assert list(pruning.prune(direct_or_pooled, closed_before, dry_run=False)) == removed
+
+
+@pytest.mark.parametrize(("theirs", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
+def test_every_commit_waits_for_the_disk(direct_or_pooled, admin, theirs, used):
+    admin.execute(f"ALTER DATABASE {admin.info.dbname} SET synchronous_commit = {theirs}")
+    with Server(database=direct_or_pooled) as server:
+        admin.execute("""
+            CREATE TABLE levels (level text);
+            CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                INSERT INTO levels VALUES (current_setting('synchronous_commit')); RETURN NULL;
+            END $$;
+            CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT OR UPDATE ON runs
+                INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()
+        """)
+        assert post(Client(server.url).create_run("mb")).status == 200
+        assert admin.execute("SELECT level FROM levels").fetchall() == [(used,), (used,)]
+        assert shown_to_another_client(direct_or_pooled, "synchronous_commit") == theirs

@@ -10,7 +10,7 @@ from receivers.standin.records import now
 from receivers.standin.store import pruning
 from receivers.standin.store.database import open_database
 from receivers.standin.store.tables import events, runs
-from tests.helpers import cli, post
+from tests.helpers import cli, post, serving
 
 
 @pytest.fixture
@@ -63,3 +63,21 @@ def test_someone_elses_database_is_left_as_it_is(tmp_path):
     done = cli("prune", "--older-than", 1, "--database", f"sqlite:///{file}")
     assert done.returncode == 1 and "never used" in done.stderr
     assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_a_dry_run_changes_no_file_however_the_server_ended(tmp_path, ending):
+    folder = tmp_path / "a #1 任务"
+    folder.mkdir()
+    with serving(cwd=folder) as server:
+        post(server.client.create_run("mb"))
+        getattr(server, ending)()
+        server.wait()
+
+    def files():  # The -shm file holds no data. It is where readers take their locks.
+        return {file: "-shm" in file.name or file.read_bytes() for file in folder.iterdir()}
+
+    before = files()
+    done = cli("prune", "--older-than", 0, "--dry-run", cwd=folder)
+    assert done.stdout == "Would remove 1 closed run and 1 event.\n"
+    assert files() == before
