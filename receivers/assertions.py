@@ -1,17 +1,20 @@
 """What the pytest fixtures hand out: a receiver, and runs that can be asserted on."""
 
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from msgspec import UNSET, UnsetType
 
+from receivers.caller.envelope import Template
+from receivers.caller.handover import Handover, Request, SubmitError
 from receivers.client import Client, CreatedRun, Event, Fault, Run
 from receivers.contract.rules import PLATFORM_TERMINAL, Status
 from receivers.control import timeline
 from receivers.control.api import DIAGNOSES
 
-__all__ = ["Receiver", "WatchedRun"]
+__all__ = ["Receiver", "SubmitError", "WatchedRun"]
 
 _POLL_SECONDS = 0.05
 
@@ -121,3 +124,34 @@ class Receiver:
             faults=faults,
         )
         return WatchedRun(self.client, created)
+
+    def submit(
+        self,
+        to: str,
+        *,
+        template: Template | None = None,
+        values: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        task_id_at: str = "task_id",
+        timeout: float = 30,
+        reason_kinds: Sequence[str] = (),
+    ) -> WatchedRun:
+        """Open a run, post its envelope to the platform at `to`, and bind the reply's task id.
+
+        It raises SubmitError if the platform does not take the task within `timeout` seconds.
+        """
+        __tracebackhide__ = True
+        created = self.client.create_run(self.profile, task_id=None, reason_kinds=reason_kinds)
+        run = WatchedRun(self.client, created)
+        request = Request(to, template, values or {}, headers or {}, task_id_at, timeout)
+        handover = Handover(self.client, created, request)
+        try:
+            run.task_id = handover.play()
+        except SubmitError as error:
+            # Without the inner frames, since pytest would print the headers in their arguments.
+            raise error.with_traceback(None) from None
+        if handover.mistake:
+            raise AssertionError(handover.mistake)
+        for note in handover.notes:
+            warnings.warn(note, stacklevel=2)
+        return run

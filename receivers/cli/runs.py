@@ -1,17 +1,16 @@
-"""receivers runs create|list|show|bind|wait|delete"""
+"""receivers runs create|submit|list|show|bind|wait|delete"""
 
 import functools
 import json
 from collections.abc import Callable
 from itertools import islice
+from pathlib import Path
 from typing import Any, get_args
 
 import click
 import msgspec
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
+from receivers.caller.handover import Handover, Request, SubmitError
 from receivers.cli import options
 from receivers.client import Client, ClientError
 from receivers.contract import jsontext
@@ -19,12 +18,12 @@ from receivers.contract.rules import Status
 from receivers.control import timeline
 from receivers.control.api import DEFAULT_URL, DIAGNOSES, Run
 from receivers.control.curl import curl_line
-from receivers.support.text import cut, printable, split_names
+from receivers.support.text import cut, printable, quote, split_names
 
 
 @click.group()
 def runs() -> None:
-    """Create, read and wait for runs on a running server."""
+    """Create runs on a running stand-in, hand them to a platform, and read them."""
 
 
 def _with_client(command: Callable[..., None]) -> Callable[..., None]:
@@ -56,18 +55,48 @@ def _parse_faults(_: click.Context, __: click.Parameter, texts: tuple[str, ...])
         ) from None
 
 
-@runs.command()
-@click.argument("name", metavar="[PROFILE]", required=False)
-@click.option("--profile", metavar="NAME", help="Another way to give PROFILE.")
-@click.option("--id", "run_id", metavar="ID", help="The run's id. By default, one is generated.")
-@click.option("--task-id", metavar="ID", help="The task's id. By default, one is generated.")
-@click.option("--unbound", is_flag=True, help="Give the run no task id yet. `runs bind` adds one.")
-@click.option(
+def _pairs(separator: str, form: str) -> Callable[..., dict[str, str]]:
+    def parse(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+        pairs: dict[str, str] = {}
+        for name, found, value in (text.partition(separator) for text in texts):
+            if not (name and found):
+                raise click.BadParameter(f"Write it as {form}.")  # The text may hold a secret.
+            if name.lower() in map(str.lower, pairs):
+                raise click.BadParameter(f"{quote(name)} is given twice.")
+            pairs[name] = value
+        return pairs
+
+    return parse
+
+
+def _with_profile(command: Callable[..., None]) -> Callable[..., None]:
+    @click.argument("name", metavar="[PROFILE]", required=False)
+    @click.option("--profile", metavar="NAME", help="Another way to give PROFILE.")
+    @functools.wraps(command)
+    def chosen(name: str | None, profile: str | None, **arguments: Any) -> None:
+        if name and profile and name != profile:
+            raise click.UsageError("The argument and --profile differ. Give only one.")
+        if not (name or profile):
+            raise click.UsageError("Name a profile, such as mai or mb.")
+        command(profile=name or profile, **arguments)
+
+    return chosen
+
+
+_reason_kind = click.option(
     "--reason-kind",
     metavar="NAME",
     multiple=True,
     help="Also accept this terminal_reason_kind. Repeatable.",
 )
+
+
+@runs.command()
+@_with_profile
+@click.option("--id", "run_id", metavar="ID", help="The run's id. By default, one is generated.")
+@click.option("--task-id", metavar="ID", help="The task's id. By default, one is generated.")
+@click.option("--unbound", is_flag=True, help="Give the run no task id yet. `runs bind` adds one.")
+@_reason_kind
 @click.option(
     "--fault",
     metavar="JSON",
@@ -78,8 +107,7 @@ def _parse_faults(_: click.Context, __: click.Parameter, texts: tuple[str, ...])
 @_with_client
 def create(
     client: Client,
-    name: str | None,
-    profile: str | None,
+    profile: str,
     run_id: str | None,
     task_id: str | None,
     unbound: bool,
@@ -91,11 +119,6 @@ def create(
 
     PROFILE is mai, mb, or a profile from the server's config file.
     """
-    if name and profile and name != profile:
-        raise click.UsageError("The argument and --profile name different profiles. Give only one.")
-    profile = name or profile
-    if not profile:
-        raise click.UsageError("Name a profile: `receivers runs create mai` or `... create mb`.")
     if unbound and task_id:
         raise click.UsageError("Give --task-id or --unbound, not both.")
     run = client.create_run(
@@ -109,6 +132,90 @@ def create(
         return _echo_json(run)
     _echo_fields({**_fields(run), "token (shown once)": run.token, **run.callbacks})
     click.echo(f"\nClose it with:\n\n{curl_line(run)}")
+
+
+@runs.command()
+@_with_profile
+@click.option("--to", metavar="URL", required=True, help="Where the platform takes new tasks.")
+@click.option(
+    "--template",
+    type=options.INPUT_FILE,
+    help='The envelope as JSON, with placeholders such as "{{platform_terminal_url}}" and '
+    '"{{token}}". Without it, the envelope is our guess.',
+)
+@click.option(
+    "--set",
+    "values",
+    metavar="NAME=TEXT",
+    multiple=True,
+    callback=_pairs("=", "NAME=TEXT"),
+    help="Fill the template's {{NAME}}, or add a field to the default envelope. Repeatable.",
+)
+@click.option(
+    "--header",
+    "-H",
+    "headers",
+    metavar="'NAME: VALUE'",
+    multiple=True,
+    callback=_pairs(":", "'NAME: VALUE'"),
+    help="Send this header with the envelope. Repeatable.",
+)
+@click.option(
+    "--task-id-at",
+    metavar="PATH",
+    default="task_id",
+    show_default=True,
+    help="Where the task id is in the reply, such as data.id or tasks.0.id.",
+)
+@click.option(
+    "--timeout",
+    metavar="S",
+    type=options.Number(0, 86_400, min_open=True),
+    default=30,
+    show_default=True,
+    help="Seconds to wait for the platform's reply, and then for the run to close.",
+)
+@_reason_kind
+@_with_client
+def submit(
+    client: Client,
+    profile: str,
+    to: str,
+    template: Path | None,
+    values: dict[str, str],
+    headers: dict[str, str],
+    task_id_at: str,
+    timeout: float,
+    reason_kind: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Hand a task to your platform, and wait for its run to close.
+
+    This plays the caller. It opens a run, posts an envelope with the run's callback URLs and
+    token, and binds the task id of the reply.
+
+    Exits 0 if the run closed, 1 if it did not, and 2 if the task could not be handed over.
+    """
+    headers = {name: value.strip() for name, value in headers.items()}
+    request = Request(to, template, values, headers, task_id_at, timeout)
+    with options.reporting(ClientError, SubmitError, exit_code=2):
+        run = client.create_run(profile, task_id=None, reason_kinds=split_names(*reason_kind))
+        if not template:
+            click.echo("The envelope is our guess (assumed). Give yours with --template.", err=True)
+        handover = Handover(client, run, request)
+        task_id = handover.play()
+        click.echo(printable(f"The platform took {run.id} as task {task_id}."), err=True)
+        result = client.wait(run.id, 0 if handover.mistake else timeout)
+        events = client.events(run.id)
+    for note in handover.notes:
+        click.echo(f"Warning: {note}", err=True)
+    if as_json:
+        extra = {"events": events, "warnings": handover.notes, "mistake": handover.mistake}
+        _echo_json(msgspec.structs.asdict(result) | extra)
+    else:
+        click.echo("\n".join([handover.mistake or _outcome(result.run), *timeline.lines(events)]))
+    if handover.mistake or not result.closed:
+        raise SystemExit(1)
 
 
 @runs.command("list")
@@ -184,14 +291,11 @@ def bind(client: Client, run_id: str, task_id: str, as_json: bool) -> None:
 def wait(client: Client, run_id: str, timeout: float, as_json: bool) -> None:
     """Wait for a run to close. If it does not, say why and exit 1."""
     result = client.wait(run_id, timeout)
-    run = result.run
     if as_json:
         _echo_json(result)
-    elif result.closed:
-        click.echo(printable(f"{run.id} is {run.status}, closed by {run.closed_by}."))
     else:
-        click.echo(printable(f"{run.id} is still {run.status}: {_diagnosis(run)}"))
-        click.echo("\n".join(timeline.lines(client.events(run_id))))
+        attempts = [] if result.closed else timeline.lines(client.events(run_id))
+        click.echo("\n".join([_outcome(result.run), *attempts]))
     if not result.closed:
         raise SystemExit(1)
 
@@ -205,6 +309,12 @@ def delete(client: Client, run_id: str, as_json: bool) -> None:
     if as_json:
         return _echo_json({"deleted": run_id})
     click.echo(f"Deleted {run_id}.")
+
+
+def _outcome(run: Run) -> str:
+    if run.closed_by:
+        return printable(f"{run.id} is {run.status}, closed by {run.closed_by}.")
+    return printable(f"{run.id} is still {run.status}: {_diagnosis(run)}")
 
 
 def _diagnosis(run: Run) -> str:
@@ -237,6 +347,10 @@ def _echo_fields(fields: dict[str, object]) -> None:
 
 
 def _echo_table(found: list[Run]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     headings = ("Run", "Profile", "Status", "Closed by / why open", "Refusals", "Created (UTC)")
     table = Table(*headings, "Task id", box=None, pad_edge=False)
     for run in found:

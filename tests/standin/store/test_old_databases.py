@@ -1,12 +1,13 @@
 import json
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 from sqlalchemy import text
 
-from receivers.client import Client, CreatedRun
+from receivers.client import Client
 from receivers.server import Server
 from receivers.standin.store.database import open_database
 from receivers.standin.store.schema import REVISIONS
@@ -49,7 +50,9 @@ def test_an_old_database_opens_whole(dump, database):
 def test_an_old_databases_runs_go_on_where_they_were(dump, database):
     with Server(database=database) as server:
         client = Client(server.url)
-        run = CreatedRun(**msgspec.structs.asdict(client.get_run("open")), token="token-of-open")
+        run = SimpleNamespace(
+            **msgspec.structs.asdict(client.get_run("open")), token="token-of-open"
+        )
 
         assert post(run).status == 502
         service_token = {"Authorization": "Bearer svc-secret-token"}
