@@ -1,10 +1,10 @@
 """receivers demo"""
 
-import json
 import textwrap
+from collections.abc import Mapping
+from contextlib import suppress
 
 import click
-import urllib3
 
 from receivers import profiles
 from receivers.client import Client
@@ -12,7 +12,7 @@ from receivers.contract import samples
 from receivers.contract.profile import Profile
 from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.control.api import DIAGNOSES
-from receivers.support import transport
+from receivers.sender.retries import Undelivered
 
 _STORY = """\
 Incident 63e5: an agent marked its own task failed and exited 0. The job counted as a success, so
@@ -32,13 +32,14 @@ def demo() -> None:
 
 
 def _play(client: Client, profile: Profile) -> None:
+    from receivers.sender.delivery import deliver
+
     run = client.create_run(profile.name)
-    http = urllib3.PoolManager()
     click.secho(f"\n{profile.title} opens {run.id} for {run.task_id}", bold=True)
 
-    def post(story: str, callback: str, body: object) -> None:
-        url, data = run.callbacks[callback], json.dumps(body).encode()
-        transport.request(http, "POST", url, transport.headers(run.token), data, timeout=10)
+    def post(story: str, callback: str, body: Mapping[str, object]) -> None:
+        with suppress(Undelivered):  # The story has a refusal, and the journal tells of it.
+            deliver(run.callbacks[callback], run.token, body, seconds=30)
         event = client.events(run.id)[-1]
         click.echo(f"  {story}")
         outcome = textwrap.indent(textwrap.fill(f"POST {callback}: {event}", 94), " " * 4)

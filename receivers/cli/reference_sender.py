@@ -6,7 +6,10 @@ from functools import partial
 import click
 
 from receivers.cli import options
+from receivers.contract.story import SKIP_EXIT_CODE
 from receivers.sender import adapter
+from receivers.standin.hosting import tuning
+from receivers.support.errors import SetupError
 from receivers.support.processes import catch_ending_signals
 
 
@@ -24,7 +27,11 @@ def reference_sender(legacy: bool) -> None:
         raise click.UsageError("Run it as: receivers check-sender -- receivers reference-sender")
     # Exiting in an orderly way removes the outbox, which may hold a token.
     catch_ending_signals(lambda number, _: sys.exit(128 + number))
-    with options.reporting(adapter.BadScript, OSError, exit_code=2):
+    with (
+        options.reporting(adapter.UnknownStory, exit_code=SKIP_EXIT_CODE),
+        options.reporting(adapter.BadScript, SetupError, OSError, exit_code=2),
+        tuning.starting_up(),  # The process is short, and most of its work is imports.
+    ):
         script = adapter.read(sys.stdin.buffer.read())
         finish = adapter.as_legacy if legacy else adapter.through_outbox
         adapter.play(script, finish, partial(click.echo, err=True))

@@ -1,29 +1,24 @@
-"""The reference sender's adapter. It acts out a story, and leaves every decision to the sender."""
+"""The reference sender's adapter. It acts out a story, and leaves every decision to the library.
 
-import multiprocessing
-import os
-import signal
-from collections.abc import Callable
+It is started once for each case of a check, so it imports aiohttp and SQLAlchemy only on need.
+"""
+
+from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 
 from receivers.contract import jsontext
-from receivers.contract.lifecycle import RUNNER_STATUSES, TaskState, ends_task
+from receivers.contract.lifecycle import RUNNER_STATUSES, TaskState
 from receivers.contract.notice import Ending
 from receivers.contract.rules import PLATFORM_TERMINAL
-from receivers.contract.story import Caller, CrashPoint, Script
-from receivers.sender import courier, legacy
-from receivers.sender.delivery import Policy, Undelivered, deliver
+from receivers.contract.story import Caller, Script
 from receivers.sender.notifier import is_due, notice
-from receivers.sender.outbox import Outbox, Pending
+from receivers.sender.retries import Policy, Undelivered
 from receivers.support.text import printable, quote
 
-# These waits are short because someone is waiting for the verdict. In production, wait for
-# seconds at first and keep trying for hours.
-POLICY = Policy(attempts=6, backoff=0.04, timeout=2)
+# The rules are those of production. The waits are short, because someone awaits the verdict.
+POLICY = Policy(timeout=3, first_wait=0.1, longest_wait=1, retry_for=120)
 
 _TASK_STATES: dict[str, TaskState] = {
     "transition.complete": "done",
@@ -35,7 +30,6 @@ _TASK_STATES: dict[str, TaskState] = {
     "job.cancelled": "cancelled",
     "job.lost": "failed",
 }
-_ATTEMPTS_BEFORE = {"before-send": 0, "between-attempts": 1}
 
 Log = Callable[[str], None]
 
@@ -44,13 +38,20 @@ class BadScript(Exception):
     pass
 
 
+class UnknownStory(Exception):
+    """The story comes from a newer check, and the adapter must skip it."""
+
+
 def read(data: bytes) -> Script:
     try:
         script = msgspec.convert(jsontext.parse(data), Script)
     except jsontext.MalformedJson as error:
         raise BadScript(f"Standard input holds no story. It {error}.") from None
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise BadScript(f"Standard input holds no story: {printable(str(error))}") from None
+        cause = printable(str(error))
+        if cause.startswith("Invalid enum value"):
+            raise UnknownStory(f"This adapter does not know the story: {cause}") from None
+        raise BadScript(f"Standard input holds no story: {cause}") from None
     posted = [step.callback for step in script.story if step.callback is not None]
     for name in (PLATFORM_TERMINAL, *posted):
         if name not in script.caller.callbacks:
@@ -60,41 +61,37 @@ def read(data: bytes) -> Script:
 
 def play(script: Script, finish: Callable[[Script, Log], None], log: Log) -> None:
     """Post the agent's callbacks, then end the task with one of the three functions below."""
-    caller = script.caller
     for step in script.story:
         if step.callback is not None:
-            url = caller.callbacks[step.callback]
-            _try(partial(deliver, url, caller.token, step.body or {}, POLICY), log)
+            _post(script.caller, step.callback, step.body or {}, log)
     finish(script, log)
 
 
 def through_outbox(script: Script, log: Log) -> None:
-    with TemporaryDirectory(prefix="reference-sender-") as folder:
-        outbox = Outbox(Path(folder, "outbox.db"))
-        for task_end, caller in [(ending(script), script.caller), *_siblings(script)]:
-            outbox.end_task(task_end, caller)
-        if crash := script.story[-1].when:
-            _run_courier(outbox, log, crash)
-        if outbox.earliest():
-            _run_courier(outbox, log)
+    endings = [(ending(script), script.caller), *_siblings(script)]
+    if any(is_due(task_end) for task_end, _ in endings):  # Otherwise nothing would be stored.
+        from receivers.sender import scratch_host
+
+        scratch_host.end_tasks(endings, POLICY, script.story[-1].when, log)
 
 
 def directly(script: Script, log: Log) -> None:
-    """Send the same requests with no child process, since a threaded server must not fork."""
+    """Send the same requests with no database, for the examples in the spec."""
     task_end, caller = ending(script), script.caller
     if is_due(task_end):
-        url = caller.callbacks[PLATFORM_TERMINAL]
-        _try(partial(deliver, url, caller.token, notice(task_end, caller), POLICY), log)
+        _post(caller, PLATFORM_TERMINAL, notice(task_end, caller.caller_run_id, caller.token), log)
 
 
 def as_legacy(script: Script, log: Log) -> None:
+    from receivers.sender import legacy
+
     if script.story[-1].when != "before-send":  # Its notice lives only in memory.
         _try(partial(legacy.notify, ending(script), script.caller), log)
 
 
 def ending(script: Script) -> Ending:
     """A retried job and a failed sub-task do not end the task, so they play no part here."""
-    first = next(step for step in script.story if ends_task(step.event))
+    first = next(step for step in script.story if step.event in _TASK_STATES)
     runner_statuses = RUNNER_STATUSES | {"job.lost": "lost"}
     said = (runner_statuses[step.event] for step in script.story if step.event in runner_statuses)
     return Ending(
@@ -118,22 +115,11 @@ def _siblings(script: Script) -> list[tuple[Ending, Caller]]:
     ]
 
 
-def _run_courier(outbox: Outbox, log: Log, crash: CrashPoint | None = None) -> None:
-    """Deliver in a child process, which is killed without warning at the point `crash`."""
+def _post(caller: Caller, callback: str, body: Mapping[str, object], log: Log) -> None:
+    from receivers.sender.delivery import deliver
 
-    def die_on_cue(pending: Pending) -> None:
-        if crash and pending.attempts == _ATTEMPTS_BEFORE[crash]:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    child = multiprocessing.get_context("fork").Process(
-        target=courier.drain, args=(outbox, POLICY, log, die_on_cue), daemon=True
-    )
-    child.start()
-    child.join()
-    if crash and child.exitcode == -signal.SIGKILL:
-        log(f"The courier was killed ({crash}).")
-    elif child.exitcode:
-        raise ChildProcessError(f"The courier ended with code {child.exitcode}.")
+    url, seconds = caller.callbacks[callback], POLICY.retry_for
+    _try(partial(deliver, url, caller.token, body, seconds=seconds, policy=POLICY), log)
 
 
 def _try(send: Callable[[], object], log: Log) -> None:

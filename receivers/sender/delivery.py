@@ -1,94 +1,255 @@
-"""Post one callback, keeping the rules user-agent, timeout, retry and retry-manners."""
+"""Post a callback. The courier, `run-step` and `demo` all send through `Poster`."""
 
+import asyncio
 import json
-import random
+import os
+import socket
+import ssl
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
 from itertools import count
-from typing import NamedTuple
+from typing import Any, Self, TypeVar
+from urllib.request import getproxies_environment, proxy_bypass
 
-import urllib3
+import aiohttp
+from yarl import URL
 
+from receivers import __version__
 from receivers.contract.rules import is_retryable
-from receivers.support import transport
-from receivers.support.text import quote
-from receivers.support.tokens import redact
+from receivers.sender import urls
+from receivers.sender.notifier import encode
+from receivers.sender.retries import (
+    DEFAULT_POLICY,
+    Policy,
+    Undelivered,
+    next_wait,
+    read_retry_after,
+)
+from receivers.support.addresses import is_loopback
+from receivers.support.errors import SetupError
+from receivers.support.text import cut, printable, quote
 
-MAX_RETRY_AFTER = 30  # A receiver cannot make us wait longer than this.
+MAX_REPLY = 64 * 1024  # We read no more of a reply than this.
+_HEADERS = {
+    "User-Agent": f"callback-receivers/{__version__}",
+    "Content-Type": "application/json",
+    "Accept-Encoding": "identity",
+}
+_TICK_SECONDS = 0.05
 
-
-class Policy(NamedTuple):
-    attempts: int = 4
-    backoff: float = 1.0  # The first wait, in seconds. Each later one is twice as long.
-    timeout: float = 10
-
-
-DEFAULT_POLICY = Policy()
-
-
-class Undelivered(Exception):
-    """The receiver did not accept the callback."""
-
-    def __init__(self, why: str, *, may_pass: bool = False, retry_after: float = 0) -> None:
-        super().__init__(why)
-        self.may_pass = may_pass
-        self.retry_after = retry_after
-
-
-def encode(body: Mapping[str, object]) -> bytes:
-    return json.dumps(body).encode()  # ASCII escapes can carry even an unpaired surrogate.
+T = TypeVar("T")
 
 
-def attempt(url: str, token: str, data: bytes, timeout: float) -> bytes:
-    """Post once, and return the body of the reply that accepted it. Raises `Undelivered`."""
-    try:
-        with urllib3.PoolManager() as http:
-            reply = transport.request(
-                http, "POST", url, transport.headers(token), data, timeout=timeout
-            )
-    except transport.NoReply as error:
-        may_pass = not isinstance(error, transport.Unsendable)
-        raise Undelivered(f"no reply: {error}", may_pass=may_pass) from None
-    if 200 <= reply.status < 300:
-        return reply.data
-    code, detail = transport.refusal(reply)
-    if location := reply.get_redirect_location():
-        # Following a redirect could hand the token to someone else.
-        detail = f"The redirect to {quote(location)} was not followed."
-    raise Undelivered(
-        redact(f"{reply.status} {code or reply.reason}: {detail}", token),
-        may_pass=is_retryable(reply.status),
-        retry_after=_retry_after(reply.headers.get("Retry-After", "0")),
-    )
+class Poster:
+    """Makes attempts over kept-alive connections. Use it with `async with`."""
 
+    def __init__(
+        self,
+        policy: Policy = DEFAULT_POLICY,
+        *,
+        allowed_hosts: Collection[str] = (),
+        ca_file: str | os.PathLike[str] | None = None,
+        use_proxies: bool = True,
+    ) -> None:
+        self.policy = policy
+        self._allowed_hosts = allowed_hosts
+        self._tls = _trusting(ca_file) if ca_file else True
+        # aiohttp's own `trust_env` would look the proxy up for each request, in a thread.
+        self._proxy = lru_cache(maxsize=1024)(_proxy) if use_proxies else lambda *_: None
 
-def next_wait(failure: Undelivered, attempts_made: int, policy: Policy) -> float | None:
-    """The seconds to wait before another attempt, or None to give up."""
-    if not failure.may_pass or attempts_made >= policy.attempts:
-        return None
-    # The jitter keeps senders that failed together from coming back together.
-    backoff = policy.backoff * 2.0 ** (attempts_made - 1) * random.uniform(1, 1.25)
-    return max(backoff, failure.retry_after)
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls, socket_factory=_guarded_socket),
+            cookie_jar=aiohttp.DummyCookieJar(),  # One run's cookie must not go with another's.
+            timeout=aiohttp.ClientTimeout(),  # `attempt` has the one deadline.
+            auto_decompress=False,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def attempt(self, url: str, token: str, data: str) -> bytes:
+        """Post once, and return the body of the reply that accepted it. Raises `Undelivered`."""
+        if why := urls.why_unsendable(url, token, self._allowed_hosts):
+            raise Undelivered(f"not sent: {why}")
+        reply, content = None, b""
+        try:
+            target = URL(url, encoded=True)  # Otherwise a signed query would be rewritten.
+            async with (
+                asyncio.timeout(self.policy.timeout),
+                self._session.post(
+                    target,
+                    data=data.encode(),
+                    headers=_HEADERS | {"Authorization": f"Bearer {token}"},
+                    allow_redirects=False,  # A redirect could hand the token to someone else.
+                    proxy=self._proxy(target.scheme, urls.destination(url)),
+                ) as reply,
+            ):
+                while piece := await reply.content.read(MAX_REPLY - len(content)):
+                    content += piece
+        except Exception as error:  # Whatever one receiver provokes must not stop the others.
+            if reply is None:  # Once the status has come, it decides, even if the body breaks.
+                raise self._no_reply(error, url, token) from None
+        assert reply is not None
+        if 200 <= reply.status < 300:
+            return content
+        raise Undelivered(
+            _one_line(_refusal(reply, content), url, token),
+            retryable=is_retryable(reply.status),
+            retry_after=read_retry_after(reply.headers.get("Retry-After", "")),
+        )
+
+    def _no_reply(self, error: Exception, url: str, token: str) -> Undelivered:
+        match error:
+            case aiohttp.ClientConnectorError(os_error=_LinkLocal() as refusal):
+                return Undelivered(f"not sent: {refusal}")
+            case aiohttp.ClientSSLError():
+                cause = f"TLS failed: {error.__cause__}"
+            case aiohttp.ClientConnectorDNSError():
+                cause = f"{error.host} was not found: {error.strerror}"
+            case aiohttp.ClientProxyConnectionError():
+                cause = f"the proxy {error.host}:{error.port} cannot be reached"
+            case aiohttp.ClientHttpProxyError():
+                cause = f"the proxy answered {error.status}"
+            case aiohttp.ClientResponseError():
+                cause = f"the answer was not HTTP: {error.message}"
+            case aiohttp.ServerDisconnectedError():
+                cause = "the receiver closed the connection"
+            case OSError(errno=int(number)):
+                cause = os.strerror(number)
+            case TimeoutError():
+                cause = f"timed out after {self.policy.timeout:g} s"
+            case aiohttp.InvalidURL():  # Its message could show the proxy's password.
+                cause = "the URL, or the proxy's URL, is not valid"
+            case _:
+                cause = str(error) or type(error).__name__
+        return Undelivered(_one_line(f"no reply: {cause}", url, token), retryable=True)
 
 
 def deliver(
-    url: str, token: str, body: Mapping[str, object], policy: Policy = DEFAULT_POLICY
+    url: str,
+    token: str,
+    body: Mapping[str, object],
+    *,
+    seconds: float,
+    waiting: Callable[[str], object] = lambda sentence: None,
+    stopped: Callable[[], str | None] = lambda: None,
+    policy: Policy = DEFAULT_POLICY,
 ) -> bytes:
-    """Attempt and retry in this process. For retries that survive a crash, see courier.py."""
-    data, attempts = encode(body), count(1)
-    while True:
-        try:
-            return attempt(url, token, data, policy.timeout)
-        except Undelivered as failure:
-            wait = next_wait(failure, next(attempts), policy)
-            if wait is None:
-                raise
-        time.sleep(wait)
+    """Post one callback, retry for up to `seconds`, and return the accepted reply's body.
+
+    `waiting` gets a sentence before each pause. `stopped` is asked 20 times a second, and ends
+    the delivery by returning a reason. Raises `Undelivered`. Nothing is stored: for retries that
+    survive a crash, use the outbox.
+    """
+    began, last_failure = time.monotonic(), ""
+
+    async def keep_trying() -> bytes:
+        nonlocal last_failure
+        data, attempts = encode(body), count(1)
+        # A proxy cannot reach a stand-in on this machine.
+        is_local = is_loopback(urls.destination(url).rpartition(":")[0].strip("[]"))
+        async with Poster(policy, use_proxies=not is_local) as poster:
+            while True:
+                try:
+                    return await poster.attempt(url, token, data)
+                except Undelivered as failure:
+                    elapsed = time.monotonic() - began
+                    wait = next_wait(failure, next(attempts), elapsed, policy)
+                    if wait is None:
+                        raise
+                    last_failure = f" (last attempt: {failure})"
+                    # Make a last attempt just before the deadline, unless Retry-After forbids it.
+                    left = seconds - elapsed
+                    if left > 2 * policy.first_wait:
+                        wait = min(wait, max(left - policy.first_wait, failure.retry_after))
+                    if wait >= left:
+                        raise too_late() from None
+                    waiting(f"Not delivered yet ({failure}). Trying again in {wait:.1f} s.")
+                await asyncio.sleep(wait)
+
+    def too_late() -> Undelivered:
+        return Undelivered(f"the receiver did not accept it within {seconds:g} s{last_failure}")
+
+    async def watch() -> bytes:
+        trying = asyncio.create_task(keep_trying())
+        while not (await asyncio.wait([trying], timeout=_TICK_SECONDS))[0]:
+            if reason := stopped():
+                raise Undelivered(reason + last_failure)
+            if time.monotonic() - began > seconds:
+                raise too_late()
+        return trying.result()
+
+    return run(watch())
 
 
-def _retry_after(header: str) -> float:
-    """Read seconds or an HTTP date. A value that cannot be read must not end the retries."""
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, but a name look-up that hangs holds up nothing, not even the exit."""
+    with asyncio.Runner() as runner:
+        runner.get_loop().set_default_executor(_ThreadForEachCall())
+        return runner.run(coroutine)
+
+
+class _ThreadForEachCall(ThreadPoolExecutor):
+    def submit(self, call: Callable[..., T], /, *args: Any, **options: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(call(*args, **options))
+                except Exception as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return future
+
+
+class _LinkLocal(OSError):
+    pass
+
+
+def _guarded_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Check the address that we connect to, since any name can resolve to a link-local one."""
+    family, kind, protocol, _, (host, *_) = address
+    if urls.is_link_local(str(host)):
+        raise _LinkLocal(f"the host has the link-local address {host}")
+    return socket.socket(family, kind, protocol)
+
+
+def _trusting(ca_file: str | os.PathLike[str]) -> ssl.SSLContext:
+    context = ssl.create_default_context()
     try:
-        return urllib3.Retry(retry_after_max=MAX_RETRY_AFTER).parse_retry_after(header)
-    except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
-        return 0
+        context.load_verify_locations(ca_file)
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise SetupError(f"The CA file {quote(str(ca_file))} cannot be used: {cause}.") from None
+    return context
+
+
+def _proxy(scheme: str, destination: str) -> str | None:
+    proxy = getproxies_environment().get(scheme)
+    if not proxy or proxy_bypass(destination):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _refusal(reply: aiohttp.ClientResponse, content: bytes) -> str:
+    """The code and detail of problem details, or the start of any other body."""
+    code, detail = reply.reason, content.decode(errors="replace").strip()
+    with suppress(ValueError, RecursionError):
+        match json.loads(content):
+            case {"code": str(code), "detail": str(detail)}:
+                pass
+    if 300 <= reply.status < 400 and (location := reply.headers.get("Location")):
+        detail = f'The redirect to "{urls.shown(location, "")}" was not followed.'
+    return f"{reply.status} {code}: {detail}" if detail else f"{reply.status} {code}"
+
+
+def _one_line(text: str, url: str, token: str) -> str:
+    return printable(cut(urls.without_secrets(text, url, token), 500))

@@ -1,85 +1,129 @@
-"""Store a task's end together with its notice, so that a crash cannot separate them."""
+"""Store a notice in the transaction that ends its task, so that a crash cannot separate them."""
 
-import sqlite3
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal
+
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    literal_column,
+    select,
+)
 
 from receivers.contract.notice import Ending
-from receivers.contract.rules import PLATFORM_TERMINAL
-from receivers.contract.story import Caller
-from receivers.sender import delivery, notifier
+from receivers.sender import notifier, urls
 
-_SCHEMA = """
-BEGIN;
-CREATE TABLE IF NOT EXISTS ended_tasks (task_id TEXT PRIMARY KEY, state TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS notices (
-    task_id TEXT PRIMARY KEY REFERENCES ended_tasks,
-    url TEXT NOT NULL,
-    token TEXT NOT NULL,
-    body BLOB NOT NULL,
-    attempts INTEGER NOT NULL,
-    due_at REAL NOT NULL
-);
-COMMIT;
-"""
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
 
+TABLE = "callback_outbox"
+Enqueued = Literal["not_due", "queued", "waiting", "dead"]
 
-class Pending(NamedTuple):
-    """A row of `notices`. The body is stored whole, so every attempt sends the same bytes."""
-
-    task_id: str
-    url: str
-    token: str
-    body: bytes
-    attempts: int
-    due_at: float
+_CLOCKS = {
+    "postgresql": "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS double precision)",
+    "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
+}
 
 
 class Outbox:
-    """Several processes may use one file."""
+    """Adds one table to the host's own MetaData, for its `create_all` or its Alembic."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        path.touch(mode=0o600)  # It holds tokens. SQLite gives its journal the same mode.
-        with self._transaction() as database:
-            database.executescript(_SCHEMA)
+    def __init__(self, metadata: MetaData) -> None:
+        # This is a stored format. Hosts own the migrations, so a change costs each of them one.
+        # Times are seconds since 1970, which no time zone or DateStyle can change.
+        self.table = Table(
+            TABLE,
+            metadata,
+            Column("task_id", Text, primary_key=True),
+            Column("destination", Text, nullable=False),
+            Column("url", Text, nullable=False),
+            Column("token", Text, nullable=False),
+            Column("body", Text, nullable=False),  # Every attempt sends these same bytes.
+            Column("created_at", Double, nullable=False),
+            Column("due_at", Double),  # NULL if dead. During an attempt, the end of the lease.
+            Column("lease", Text),  # Set while a worker holds the notice.
+            Column("attempts", Integer, nullable=False),
+            Column("first_attempt_at", Double),
+            Column("last_attempt_at", Double),
+            Column("last_error", Text),
+            Index(f"ix_{TABLE}_due", "destination", "due_at"),
+            keep_existing=True,
+        )
 
-    def end_task(self, ending: Ending, caller: Caller) -> None:
-        """Every way that a task can end must come through here. Only its first end counts."""
-        with self._transaction() as database:
-            is_first = database.execute(
-                "INSERT OR IGNORE INTO ended_tasks VALUES (?, ?)", (ending.task_id, ending.state)
-            ).rowcount
-            if is_first and notifier.is_due(ending):
-                body = delivery.encode(notifier.notice(ending, caller))
-                # token: the run's own, and never the service's.
-                url, token = caller.callbacks[PLATFORM_TERMINAL], caller.token
-                row = Pending(ending.task_id, url, token, body, attempts=0, due_at=time.time())
-                database.execute("INSERT INTO notices VALUES (?, ?, ?, ?, ?, ?)", row)
+    def enqueue(
+        self,
+        connection: "Connection | Session",
+        ending: Ending,
+        *,
+        url: str,
+        token: str,
+        caller_run_id: str | None = None,
+    ) -> Enqueued:
+        """Call this for every task that ends, in the transaction that ends it.
 
-    def earliest(self) -> Pending | None:
-        with self._transaction() as database:
-            row = database.execute("SELECT * FROM notices ORDER BY due_at LIMIT 1").fetchone()
-        return Pending(*row) if row else None
+        It never commits and makes no request. It returns `not_due` for a task that is done,
+        `queued` for a new notice, `waiting` if the task already has one, and `dead` if the task's
+        notice, new or old, will not be sent without an operator.
+        """
+        connection = self._connection(connection)
+        if not notifier.is_due(ending):
+            return "not_due"
+        url, token = (notifier.storable(str(text or "")) for text in (url, token))
+        fields = notifier.notice(ending, caller_run_id, token)
+        task_id, columns = notifier.storable(str(fields["task_id"])), self.table.c
 
-    def postpone(self, notice: Pending, seconds: float) -> None:
-        with self._transaction() as database:
-            database.execute(
-                "UPDATE notices SET attempts = attempts + 1, due_at = ? WHERE task_id = ?",
-                (time.time() + seconds, notice.task_id),
+        # Look first. Under REPEATABLE READ, even ON CONFLICT DO NOTHING fails on a row that a
+        # worker has changed since the host's transaction began.
+        earlier = select(columns.due_at).where(columns.task_id == task_id)
+        if row := connection.execute(earlier).first():
+            return "dead" if row.due_at is None else "waiting"
+
+        why, now = urls.why_unsendable(url, token), clock(connection.dialect.name)
+        insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
+        statement = insert(self.table).values(
+            task_id=task_id,
+            destination=urls.destination(url),
+            url=_Secret(url),
+            token=_Secret(token),
+            body=notifier.encode(fields),
+            created_at=now,
+            due_at=None if why else now,
+            attempts=0,
+            last_error=why and f"not sent: {why}",
+        )
+        added = connection.execute(statement.on_conflict_do_nothing().returning(columns.task_id))
+        if not added.all():
+            return "waiting"
+        return "dead" if why else "queued"
+
+    def _connection(self, given: Any) -> Connection:
+        if isinstance(given, Connection):
+            return given
+        if hasattr(given, "run_sync") or not hasattr(given, "get_bind"):
+            raise TypeError(
+                f"enqueue needs the Connection or Session that ends the task, not "
+                f"{type(given).__name__}. With asyncio: await session.run_sync(outbox.enqueue, ...)"
             )
+        connection: Connection = given.connection(bind_arguments={"clause": self.table.insert()})
+        return connection
 
-    def erase(self, notice: Pending) -> None:
-        """Forget a notice that was delivered or given up, and its token with it."""
-        with self._transaction() as database:
-            database.execute("DELETE FROM notices WHERE task_id = ?", (notice.task_id,))
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        # A connection must not be carried into a child process, so none is kept open.
-        with closing(sqlite3.connect(self._path)) as database, database:
-            database.execute("PRAGMA secure_delete = ON")  # Overwrite what is deleted.
-            yield database
+def clock(dialect: str) -> ColumnElement[float]:
+    """The database's own time, so that the clocks of hosts and workers need not agree."""
+    if dialect not in _CLOCKS:
+        raise ValueError(f"The outbox needs PostgreSQL or SQLite, and this database is {dialect}.")
+    return literal_column(_CLOCKS[dialect], Double)
+
+
+class _Secret(str):
+    """SQLAlchemy shows a statement's parameters in its log and in its errors, with `repr`."""
+
+    def __repr__(self) -> str:
+        return "<hidden>"

@@ -1,20 +1,18 @@
 """Close the caller's run with a step's outcome, through the reference sender."""
 
 import json
-import threading
+import math
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import NamedTuple
 
 from receivers.contract.lifecycle import RUNNER_STATUSES
 from receivers.contract.notice import Ending
 from receivers.contract.rules import PLATFORM_TERMINAL
-from receivers.contract.story import Caller
-from receivers.sender.delivery import Undelivered, deliver
 from receivers.sender.notifier import notice
-from receivers.step.cancellation import TICK_SECONDS, Cancellation
+from receivers.sender.retries import Undelivered
+from receivers.step.cancellation import Cancellation
 from receivers.step.records import Records
 from receivers.step.runfile import OpenRun
 from receivers.step.runner import StepOutcome
@@ -38,6 +36,8 @@ def report(
     say: Callable[[str], None],
 ) -> bool:
     """Post the outcome, and record how that went. False if it was not accepted."""
+    from receivers.sender.delivery import deliver  # `judge` should not pay for aiohttp's import.
+
     run, fields, seconds = to
     callback, body = _compose(run, records.step_id, outcome)
     # A configured receiver may require more fields. Its sample body names them.
@@ -52,8 +52,8 @@ def report(
         )
     posted = stays = failure = None
     try:
-        url = run.callbacks[callback]
-        reply = _within(seconds, cancellation, lambda: deliver(url, run.token, body))
+        url, stopped = run.callbacks[callback], _after_a_new_signal(cancellation)
+        reply = deliver(url, run.token, body, seconds=seconds, waiting=say, stopped=stopped)
         posted, stays = callback, _stays(reply, callback)
         say(f"Posted {callback} to the run {run.id}.")
         if stays:
@@ -66,27 +66,19 @@ def report(
     return failure is None
 
 
-def _within(seconds: float, cancellation: Cancellation, post: Callable[[], bytes]) -> bytes:
-    """Post in a thread: no socket timeout covers a name look-up or a reply that trickles in."""
-    reply: Future[bytes] = Future()
+def _after_a_new_signal(cancellation: Cancellation) -> Callable[[], str | None]:
+    """Says why to stop, shortly after a signal. An earlier signal must not stop its own report."""
+    earlier, deadline = len(cancellation.signals), math.inf
 
-    def work() -> None:
-        try:
-            reply.set_result(post())
-        except Exception as error:
-            reply.set_exception(error)
+    def stopped() -> str | None:
+        nonlocal deadline
+        if late := cancellation.signals[earlier:]:
+            deadline = min(deadline, time.monotonic() + _SECONDS_AFTER_A_SIGNAL)
+            if time.monotonic() >= deadline:
+                return f"{late[0].name} came before the receiver accepted it"
+        return None
 
-    signals = len(cancellation.signals)  # an earlier signal must not cut its own report short
-    deadline = time.monotonic() + seconds
-    threading.Thread(target=work, daemon=True).start()
-    while not wait([reply], TICK_SECONDS).done:
-        if time.monotonic() > deadline:
-            raise Undelivered(f"the receiver did not accept it within {seconds:g} s")
-        if late := cancellation.signals[signals:]:
-            if wait([reply], _SECONDS_AFTER_A_SIGNAL).done:
-                break
-            raise Undelivered(f"{late[0].name} came before the receiver accepted it")
-    return reply.result()
+    return stopped
 
 
 def _compose(run: OpenRun, step_id: str, outcome: StepOutcome) -> tuple[str, dict[str, object]]:
@@ -119,8 +111,7 @@ def _compose(run: OpenRun, step_id: str, outcome: StepOutcome) -> tuple[str, dic
         summary=f"{judgement.code}: {judgement.sentence} ({counted(attempts, 'attempt')})",
         runner_status=RUNNER_STATUSES[event_type],
     )
-    caller = Caller(caller_run_id=run.id, token=run.token, callbacks=run.callbacks)
-    return PLATFORM_TERMINAL, {**notice(ending, caller)}
+    return PLATFORM_TERMINAL, {**notice(ending, run.id, run.token)}
 
 
 def _stays(reply: bytes, callback: str) -> str | None:

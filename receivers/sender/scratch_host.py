@@ -1,0 +1,93 @@
+"""The reference sender's platform: an outbox in a temporary file, and a worker that can crash."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sqlalchemy import URL, Engine, MetaData, NullPool, create_engine, event
+
+from receivers.contract.notice import Ending
+from receivers.contract.rules import PLATFORM_TERMINAL
+from receivers.contract.story import Caller, CrashPoint
+from receivers.sender import delivery
+from receivers.sender.courier import Courier
+from receivers.sender.delivery import Poster
+from receivers.sender.outbox import Outbox
+from receivers.sender.retries import Policy
+from receivers.sender.store import Store
+
+_SECONDS_TO_SEND = 0.5  # By then a request has reached the receiver, which holds its reply back.
+
+
+def end_tasks(
+    endings: Iterable[tuple[Ending, Caller]],
+    policy: Policy,
+    crash: CrashPoint | None,
+    log: Callable[[str], None],
+) -> None:
+    """Return when every notice is delivered or dead."""
+    logging.basicConfig(format="%(message)s", level=logging.ERROR)
+    with TemporaryDirectory(prefix="reference-sender-") as folder:
+        engine, metadata = _engine(Path(folder, "platform.db")), MetaData()
+        outbox = Outbox(metadata)
+        with engine.begin() as connection:
+            metadata.create_all(connection, checkfirst=False)
+            for ending, caller in endings:
+                outbox.enqueue(
+                    connection,
+                    ending,
+                    url=caller.callbacks[PLATFORM_TERMINAL],
+                    token=caller.token,
+                    caller_run_id=caller.caller_run_id,
+                )
+        store = Store(engine)
+        if crash and _work_until_killed(store, policy, crash):
+            log(f"The courier was killed ({crash}).")
+        _drain(store, Poster(policy))
+
+
+def _engine(file: Path) -> Engine:
+    # A connection must not be carried into a child process, so none is kept open.
+    engine = create_engine(URL.create("sqlite", database=str(file)), poolclass=NullPool)
+    # The file must survive the death of a process, but not that of the machine.
+    event.listen(engine, "connect", lambda driver, _: driver.execute("PRAGMA synchronous = OFF"))
+    return engine
+
+
+def _drain(store: Store, poster: Poster) -> None:
+    courier = Courier(store, poster)
+    delivery.run(courier.run(stopped=lambda: courier.is_idle))
+
+
+def _work_until_killed(store: Store, policy: Policy, crash: CrashPoint) -> bool:
+    """Work in a child process. False if it finished before it came to the point `crash`."""
+    if child := os.fork():
+        return os.WIFSIGNALED(os.waitpid(child, 0)[1])
+    try:
+        # The next worker has to wait for this one's lease, which follows from its timeout.
+        _drain(store, _DoomedPoster(replace(policy, timeout=1.5 * _SECONDS_TO_SEND), crash))
+    finally:
+        os._exit(0)
+
+
+class _DoomedPoster(Poster):
+    def __init__(self, policy: Policy, crash: CrashPoint) -> None:
+        super().__init__(policy)
+        self._crash, self._has_tried = crash, False
+
+    async def attempt(self, url: str, token: str, data: str) -> bytes:
+        if self._crash == "before-send" or self._has_tried:
+            _die()
+        if self._crash == "during-send":
+            asyncio.get_running_loop().call_later(_SECONDS_TO_SEND, _die)
+        self._has_tried = True
+        return await super().attempt(url, token, data)
+
+
+def _die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
