@@ -1,5 +1,7 @@
 """What check-sender and check-receiver print."""
 
+import threading
+import time
 from collections.abc import Iterator
 from textwrap import indent
 
@@ -9,7 +11,9 @@ from receivers.conformance import wording
 from receivers.conformance.plan import Played
 from receivers.conformance.results import HarnessError
 from receivers.conformance.suite import Suite
-from receivers.support.text import printable
+from receivers.support.text import counted, printable
+
+QUIET_SECONDS = 5  # After this long with no output, the check says what it is waiting for.
 
 _BADGES = {
     "passed": ("PASS", "green"),
@@ -31,34 +35,53 @@ def print_list(suite: Suite) -> None:
 
 
 def print_cases(suite: Suite, cases: Iterator[Played]) -> None:
-    details = wording.Details(suite)
-    generated, total = 0, sum(1 for case in suite.due() if case.as_file)
-    for played in cases:
-        # Hundreds of generated cases would bury the rest, so the summary groups them by rule.
-        if played.case.as_file and played.verdict != "error":
-            generated += 1
-            if generated % 100 == 0 or generated == total:
-                click.echo(f"      Played {generated} of {total} generated cases.")
-            continue
-        badge, colour = _BADGES[played.verdict]
-        note = printable(played.case.title)
-        if played.verdict in ("skipped", "known-failing"):
-            note = wording.headline(played)
-        elif played.verdict == "warned":
-            note += f" [{wording.headline(played)}]"
-        if played.result.not_checked and played.verdict in ("passed", "warned"):
-            note += " [not fully checked]"
-        click.secho(f"{badge:<6}", fg=colour, bold=True, nl=False)
-        click.echo(f"{played.case.id}  {note}")
-        if text := details.of(played):
-            click.echo(indent(text, " " * 6) + "\n")
+    """One line for each case. The summary explains those that did not pass."""
+    printed_at, is_over = time.monotonic(), threading.Event()
+
+    def show_progress() -> None:
+        while not is_over.wait(QUIET_SECONDS):
+            if time.monotonic() - printed_at > QUIET_SECONDS / 2:
+                click.echo(f"      {wording.status(suite)}", err=True)
+
+    threading.Thread(target=show_progress, daemon=True).start()
+    skip_reasons = set()
+    try:
+        for played in cases:
+            # Hundreds of generated cases would bury the rest.
+            if played.case.as_file and played.verdict != "error":
+                continue
+            note = printable(played.case.title)
+            if played.verdict == "skipped" and played.result.skipped not in skip_reasons:
+                skip_reasons.add(played.result.skipped)
+                note = wording.headline(played)
+            elif played.verdict == "known-failing":
+                note = wording.headline(played)
+            elif played.verdict in ("warned", "failed"):
+                note += f" [{wording.headline(played)}]"
+            if played.result.not_checked and played.verdict in ("passed", "warned"):
+                note += " [not fully checked]"
+            _print_line(played, note)
+            printed_at = time.monotonic()
+    finally:
+        is_over.set()
+    if generated := sum(1 for each in suite.played if each.case.as_file):
+        click.echo(f"      Played {counted(generated, 'generated case')}.")
+
+
+def _print_line(played: Played, note: str) -> None:
+    badge, colour = _BADGES[played.verdict]
+    click.echo(f"{click.style(f'{badge:<6}', fg=colour, bold=True)}{played.case.id}  {note}")
 
 
 def print_summary(suite: Suite) -> int:
     """Returns the exit code."""
+    for played, text in wording.causes(suite):
+        click.echo()
+        _print_line(played, printable(played.case.title))
+        click.echo(indent(text, " " * 6))
     if not suite.error():
         parts = [*wording.generated_breaches(suite), wording.by_rule(suite)]
-        for part in filter(None, [*parts, wording.not_checked(suite)]):
+        for part in filter(None, [*parts, wording.not_checked(suite), wording.harms(suite)]):
             click.echo(f"\n{part}")
     for problem in filter(None, (*suite.stale_entries(), suite.refused_skips(), suite.error())):
         click.secho(f"\n{problem}", fg="red")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from receivers.conformance import known_failing, wording
 from receivers.conformance.plan import Played
-from receivers.conformance.results import CaseVerdict
+from receivers.conformance.results import CaseVerdict, hide_passwords
 from receivers.conformance.suite import HARNESS_ERROR, Suite
 from receivers.contract import jsontext
 from receivers.support import junit
@@ -41,7 +41,7 @@ class ReportFiles:
         try:
             yield
         except BaseException as error:
-            suite.stopped_by = printable(str(error)) or "The check was interrupted."
+            suite.stopped_by = printable(hide_passwords(str(error))) or "The check was interrupted."
             raise
         finally:
             self.write(suite)

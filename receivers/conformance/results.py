@@ -1,6 +1,7 @@
 """What a check finds in one case."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from receivers.contract.rules import Clause
@@ -14,6 +15,14 @@ HARMS: dict[Harm, str] = {
     "stranger": "A stranger can change a run",
     "leak": "A token leaks",
 }
+
+
+_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+@")
+
+
+def hide_passwords(text: str) -> str:
+    """`text` without the password of any URL in it."""
+    return _PASSWORD.sub(r"\1***@", text)
 
 
 class HarnessError(Exception):
@@ -55,16 +64,29 @@ class Result:
     error: str | None = None
     # Why the case could not be played, and how to mend that. A skip fails the run by default.
     skipped: str | None = None
+    # False if the subject rightly lacks what the case needs. `not_checked` then says what that is.
+    applies: bool = True
 
     def broken(self) -> list[str]:
         """The ids of the broken rules, in the order in which they were found."""
         return list(dict.fromkeys(finding.clause.id for finding in self.findings))
 
+    def without_passwords(self) -> "Result":
+        return replace(
+            self,
+            findings=[
+                each._replace(happened=hide_passwords(each.happened)) for each in self.findings
+            ],
+            timeline=[hide_passwords(line) for line in self.timeline],
+            output=hide_passwords(self.output),
+            error=self.error and hide_passwords(self.error),
+        )
+
     def verdict(self, strict: bool) -> CaseVerdict:
         if self.error:
             return "error"
-        if self.skipped:
-            return "skipped"
         if any(finding.fails(strict) for finding in self.findings):
             return "failed"
+        if self.skipped:
+            return "skipped"
         return "warned" if self.findings else "passed"

@@ -15,6 +15,7 @@ from receivers.conformance.results import (
     HarnessError,
     NotChecked,
     Result,
+    hide_passwords,
 )
 from receivers.support.text import counted, either, quote
 
@@ -55,6 +56,8 @@ class Suite:
     stopped_by: str | None = "The check did not finish."
     _known: Sequence[known_failing.KnownFailure] = ()
     _errors_in_a_row: int = 0
+    # Every case that has ended, even if its turn to be reported has not come or it does not apply.
+    ended: list[Played] = field(default_factory=list)
 
     def adopt(self, plan: Plan) -> None:
         """Take the plan, and refuse choices that do not fit it."""
@@ -86,9 +89,10 @@ class Suite:
         """`rerun` gives the command that plays one case again."""
         started = time.monotonic()
         for played in self.plan.schedule(lambda case: self._play(case, rerun(case)), self.due()):
-            self.played.append(played)
             self.seconds = time.monotonic() - started
-            yield played
+            if played.result.applies:
+                self.played.append(played)
+                yield played
         self.stopped_by = None
 
     def _play(self, case: Case, rerun: str) -> Played:
@@ -97,11 +101,14 @@ class Suite:
             result = Result(skipped=f"not run, after {MAX_ERRORS_IN_A_ROW} errors in a row")
         else:
             try:
-                result = case.play()
+                result = case.play().without_passwords()
             except ClientError as error:
-                result = Result(error=str(error))
+                result = Result(error=hide_passwords(str(error)))
             self._errors_in_a_row = self._errors_in_a_row + 1 if result.error else 0
-        return Played(case, result, self._verdict(case, result), time.monotonic() - started, rerun)
+        verdict, seconds = self._verdict(case, result), time.monotonic() - started
+        played = Played(case, result, verdict, seconds, hide_passwords(rerun))
+        self.ended.append(played)
+        return played
 
     def _verdict(self, case: Case, result: Result) -> CaseVerdict:
         verdict = result.verdict(self.choices.strict)
@@ -110,6 +117,8 @@ class Suite:
         failing = self.failing_rules(result)
         if any(not self._is_known(case, rule) for rule in failing):
             return "failed"
+        if result.skipped:
+            return "skipped"
         return "known-failing" if failing else "warned"
 
     def fails(self, finding: Finding) -> bool:
@@ -137,7 +146,8 @@ class Suite:
     def not_checked(self) -> dict[NotChecked, list[str]]:
         """What the verdict does not cover, with the ids of the cases that this touches."""
         gaps = [(case.left_out, case) for case in self.chosen() if case.left_out]
-        gaps += [(gap, each.case) for each in self.played for gap in each.result.not_checked]
+        ended = [*self.played, *(each for each in self.ended if not each.result.applies)]
+        gaps += [(gap, each.case) for each in ended for gap in each.result.not_checked]
         cases: dict[NotChecked, list[str]] = {}
         for gap, case_id in dict.fromkeys((gap, case.id) for gap, case in gaps):
             cases.setdefault(gap, []).append(case_id)
@@ -149,8 +159,10 @@ class Suite:
         return [line for entry in self._known for line in entry.complaints(cases, self.played)]
 
     def refused_skips(self) -> str | None:
-        skips = sum(each.verdict == "skipped" for each in self.played)
-        if not (skips and self.choices.fail_on_skip):
+        verdicts = [each.verdict for each in self.played]
+        skips = verdicts.count("skipped")
+        # Without a verdict, the cause of that is the thing to mend.
+        if not (skips and self.choices.fail_on_skip) or "error" in verdicts or self.error():
             return None
         sentences = [
             f"Skipped {counted(skips, 'case')}, and what was not checked cannot pass.",

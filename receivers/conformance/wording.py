@@ -1,29 +1,39 @@
 """A suite's results as text for a person."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from textwrap import indent
 
+from receivers.conformance import progress
 from receivers.conformance.plan import Played
+from receivers.conformance.results import HARMS, Finding
 from receivers.conformance.suite import RuleCount, Suite
-from receivers.contract.rules import Clause
 from receivers.support.text import counted, printable, printable_lines
+
+_NAMES_SHOWN = 4
 
 
 def headline(played: Played) -> str:
+    """The harms in plain words, and then the broken rules."""
     result = played.result
-    return printable(result.error or result.skipped or ", ".join(result.broken()))
+    if played.verdict in ("error", "skipped"):
+        return printable(result.error or result.skipped or "")
+    harms = {finding.harm for finding in result.findings}
+    words = ". ".join(words for harm, words in HARMS.items() if harm in harms)
+    return ": ".join(filter(None, [words, ", ".join(result.broken())]))
 
 
 def explanation(suite: Suite, played: Played) -> str:
     """Why a case did not simply pass, with everything that is needed to fix it."""
     result = played.result
     parts = [f"Harness error: {result.error}"] if result.error else []
-    for clause in dict.fromkeys(finding.clause for finding in result.findings):
-        findings = Counter(finding for finding in result.findings if finding.clause == clause)
+    worst_first = sorted(result.findings, key=lambda each: (not each.harm, not suite.fails(each)))
+    for harm, clause in dict.fromkeys((each.harm, each.clause) for each in worst_first):
+        findings = Counter(f for f in worst_first if (f.harm, f.clause) == (harm, clause))
         level = "Allowed" if clause.id in suite.choices.allow else "Warning"
         level = "Broken" if any(map(suite.fails, findings)) else level
-        parts.append(f"{level}: {clause.id} ({clause.mark}). {clause.sentence}")
+        lead = f"{HARMS[harm]}. " if harm else ""
+        parts.append(f"{lead}{level}: {clause.id} ({clause.mark}). {clause.sentence}")
         for finding, times in findings.items():
             repeats = f" ({times} times)" if times > 1 else ""
             parts.append(f"  [{finding.check}] {finding.happened}{repeats}")
@@ -35,27 +45,66 @@ def explanation(suite: Suite, played: Played) -> str:
     return printable_lines("\n".join(parts))
 
 
-class Details:
-    """The text under each case's line. A warning is explained once, however many cases give it."""
+def causes(suite: Suite) -> Iterator[tuple[Played, str]]:
+    """Each cause once: the shortest case that shows it, and its explanation. The worst are first.
 
-    def __init__(self, suite: Suite) -> None:
-        self._suite = suite
-        self._told: dict[Clause, set[str]] = {}
+    A case is explained only if it shows something that no shorter case has shown.
+    """
+    order = ("error", "failed", "warned")
+    cases = [
+        (each, _symptoms(suite, each))
+        for each in suite.played
+        if each.verdict in order and (each.verdict == "error" or not each.case.as_file)
+    ]
+    cases.sort(key=lambda pair: (order.index(pair[0].verdict), len(pair[0].result.timeline)))
+    told: set[Hashable] = set()
+    for played, symptoms in cases:
+        if new := symptoms - told:
+            told |= new
+            alike = [each.case.id for each, its in cases if its & new and each is not played]
+            text = explanation(suite, played)
+            if alike:
+                text += (
+                    f"\nThe same happened in {counted(len(alike), 'more case')}: {_some(alike)}."
+                )
+            yield played, text
 
-    def of(self, played: Played) -> str:
-        if played.verdict in ("failed", "error"):
-            return explanation(self._suite, played)
-        if played.verdict != "warned":
-            return ""
-        findings = played.result.findings
-        is_new = any(finding.clause not in self._told for finding in findings)
-        lines = []
-        for finding in findings:
-            told = self._told.setdefault(finding.clause, set())
-            if finding.happened not in told:
-                told.add(finding.happened)
-                lines.append(f"[{finding.check}] {finding.happened}")
-        return explanation(self._suite, played) if is_new else printable_lines("\n".join(lines))
+
+def _symptoms(suite: Suite, played: Played) -> set[Hashable]:
+    def symptom(finding: Finding) -> Hashable:
+        return finding.harm, finding.clause, finding.check, suite.fails(finding)
+
+    result = played.result
+    return {result.error} if result.error else set(map(symptom, result.findings))
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return printable(", ".join(names[:_NAMES_SHOWN]) + more)
+
+
+def status(suite: Suite) -> str:
+    """How far the run is, and what it is waiting for."""
+    line = f"Played {len(suite.ended)} of {counted(len(suite.due()), 'case')}."
+    waits = Counter(progress.waits())
+    words = [what if count == 1 else f"{what} ({count} cases)" for what, count in waits.items()]
+    return f"{line} Waiting for {_some(words)}." if words else line
+
+
+def harms(suite: Suite) -> str:
+    """The harms that fail the run."""
+    counts = Counter(
+        harm
+        for each in suite.played
+        if each.verdict == "failed"
+        for harm in {finding.harm for finding in each.result.findings if suite.fails(finding)}
+    )
+    lines = [
+        f"  {words} ({harm}, in {counted(counts[harm], 'case')})."
+        for harm, words in HARMS.items()
+        if counts[harm]
+    ]
+    return "\n".join(["Harm:", *lines]) if lines else ""
 
 
 def generated_breaches(suite: Suite) -> Iterator[str]:

@@ -7,7 +7,8 @@ import subprocess
 import junitparser
 import pytest
 
-from receivers.conformance import wording
+from receivers.cli import check_output
+from receivers.conformance import progress, wording
 from receivers.conformance.plan import Case, Plan
 from receivers.conformance.reports import ReportFiles
 from receivers.conformance.results import Finding, HarnessError, NotChecked, Result
@@ -20,9 +21,10 @@ REFERENCE = [*RECEIVERS, "reference-sender"]
 LEGACY = [*REFERENCE, "--legacy"]
 
 
-def case(name, *broken, happened="It went wrong.", skipped=None, **fields):
-    findings = [Finding("check", SENDER_RULES[rule], happened) for rule in broken]
+def case(name, *broken, happened="It went wrong.", harm=None, skipped=None, timeline=(), **fields):
+    findings = [Finding("check", SENDER_RULES[rule], happened, harm) for rule in broken]
     result = Result(findings, checked={"send-on-task-state", "diagnostics"}, skipped=skipped)
+    result.timeline += timeline
     return Case("mb", name, "A title", lambda: result, **fields)
 
 
@@ -126,10 +128,70 @@ def test_the_tally_tells_kept_from_broken_and_from_not_checked(play):
     }
 
 
-def test_an_equal_warning_is_explained_once(play):
-    suite = play(*(case(n, "retry-manners", happened=h) for n, h in ("aX", "bX", "cY")))
-    first, same, other = map(wording.Details(suite).of, suite.played)
-    assert "Warning: retry-manners" in first and (same, other) == ("", "[check] Y")
+@pytest.mark.parametrize(
+    ("rule", "harm", "strict", "verdict"),
+    [
+        ("retry-manners", None, False, "warned"),
+        ("retry-manners", None, True, "failed"),
+        ("retry-manners", "lost", False, "failed"),
+        ("diagnostics", None, False, "failed"),
+    ],
+)
+def test_a_finding_fails_if_it_is_agreed_or_does_harm(play, rule, harm, strict, verdict):
+    assert play(case("a", rule, harm=harm), strict=strict).played[0].verdict == verdict
+
+
+def test_a_harm_can_be_excused_but_an_excuse_does_not_hide_a_skip(play):
+    leak = case("a", "no-secrets", harm="leak")
+    assert play(leak, allow=["no-secrets"]).outcome()[0] == 0
+    assert play(leak, known="a: no-secrets").outcome()[0] == 0
+    partly = case("a", "no-secrets", harm="leak", skipped="77")
+    assert play(partly).played[0].verdict == "failed"
+    assert play(partly, allow=["no-secrets"]).played[0].verdict == "skipped"
+
+
+def test_every_report_leads_with_the_harm(play, tmp_path):
+    files = ReportFiles(tmp_path / "r.json", tmp_path / "r.xml")
+    gap = NotChecked("Restarts", "Pass --restart.")
+    suite = play(case("a", "no-secrets", harm="leak"), case("b", left_out=gap), files=files)
+    assert wording.explanation(suite, suite.played[0]).startswith(
+        "A token leaks. Broken: no-secrets (assumed)."
+    )
+    assert "A token leaks (leak, in 1 case)." in wording.harms(suite)
+    [finding] = json.loads(files.json.read_text())["cases"][0]["findings"]
+    assert (finding["harm"], finding["mark"], finding["fails"]) == ("leak", "assumed", True)
+    # GitLab shows only an element's text.
+    [tests] = junitparser.JUnitXml.fromfile(str(files.junit))
+    texts = {each.name: each.result[0].text for each in tests}
+    assert texts["mb/a"].startswith("A token leaks: no-secrets") and "went wrong" in texts["mb/a"]
+    assert "Restarts. Pass --restart." in texts["not-checked"]
+
+
+def test_one_cause_is_explained_once_by_its_shortest_case(play):
+    suite = play(
+        case("warning", "retry-manners"),
+        case("long", "token", timeline=["1", "2"]),
+        case("short", "token", timeline=["1"]),
+        case("two-causes", "token", "state", timeline=["1", "2", "3"]),
+    )
+    texts = {played.case.scenario: text for played, text in wording.causes(suite)}
+    assert list(texts) == ["short", "two-causes", "warning"]
+    assert texts["short"].endswith("The same happened in 2 more cases: mb/long, mb/two-causes.")
+
+
+def test_a_quiet_check_says_what_it_is_waiting_for(monkeypatch, capsys):
+    def wait_until_told():
+        with progress.waiting_for("a notice"):
+            eventually(
+                lambda: "Played 1 of 2 cases. Waiting for a notice." in capsys.readouterr().err
+            )
+        return Result()
+
+    monkeypatch.setattr(check_output, "QUIET_SECONDS", 0.01)
+    suite = Suite("check")
+    suite.adopt(Plan([case("a"), Case("mb", "b", "Slow", wait_until_told)], SENDER_RULES))
+    check_output.print_cases(suite, suite.run(lambda case: ""))
+    assert suite.outcome()[0] == 0 and not progress.waits()
 
 
 def test_generated_failures_are_grouped_under_the_shortest(play):
