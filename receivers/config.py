@@ -1,6 +1,7 @@
 """The config file. It changes how things are spelled on the wire, and never what closes a run."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +10,24 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from receivers.contract import jsontext
-from receivers.contract.profile import OUR_STATUS_NAMES, RUN, Callback, Profile, Standing
-from receivers.contract.rules import REQUIRED_FIELDS
+from receivers.contract import jsontext, samples
+from receivers.contract.profile import (
+    BODILESS_STATUSES,
+    OUR_STATUS_NAMES,
+    RUN,
+    Callback,
+    Profile,
+    Standing,
+    same_value,
+    split_path,
+)
+from receivers.contract.rules import (
+    ACCEPTED_EFFECTS,
+    PLATFORM_TERMINAL,
+    PLATFORM_TERMINAL_TYPE,
+    REQUIRED_FIELDS,
+    Role,
+)
 from receivers.control.api import Name
 from receivers.support import hints
 from receivers.support.errors import SetupError
@@ -21,7 +37,8 @@ from receivers.support.text import cut, either, printable, quote
 # The first segments of the stand-in's own routes.
 OWN_ROUTES = ("_control", "healthz", "openapi.json", "runs", "spec", "static", "unmatched")
 # The contract decides these fields of a notice.
-_FIXED_IN_A_NOTICE = (*REQUIRED_FIELDS, "type", "callback_kind", "caller_run_id")
+_SAME_IN_EVERY_NOTICE = {"type": PLATFORM_TERMINAL_TYPE, "callback_kind": PLATFORM_TERMINAL}
+_FIXED_IN_A_NOTICE = (*REQUIRED_FIELDS, *_SAME_IN_EVERY_NOTICE, "caller_run_id")
 
 Shape = TypeVar("Shape", bound=Struct)
 Names = Annotated[list[Name], Meta(max_length=100)]
@@ -46,6 +63,7 @@ class _ProfileTable(Struct):
     reason_kinds: Names = []
     accepted_status: Annotated[int, Meta(ge=200, le=299)] = 200
     accepted_body: Any = None
+    replies: dict[str, Any] = {}
     statuses: dict[str, Any] = {}
     callbacks: dict[str, Any] = {}
 
@@ -54,6 +72,7 @@ class _CallbackTable(Struct):
     path: Annotated[str, Meta(max_length=1000)] | None = None
     body: dict[str, Any] | None = None
     requires: Names = []
+    match: dict[str, Any] = {}
 
 
 def read(path: Path, built_in: Mapping[str, Profile]) -> dict[str, Profile]:
@@ -62,7 +81,7 @@ def read(path: Path, built_in: Mapping[str, Profile]) -> dict[str, Profile]:
         profiles = dict(built_in)
         for name, table in _table(read_toml(path), _File, "").profiles.items():
             profiles[name] = _profile(name, table, built_in)
-        _check_paths_differ(profiles)
+        _check_none_overlap(profiles)
     except _Mistake as mistake:
         raise ConfigError(printable(f"{path}: {mistake}")) from None
     except FileMistake as mistake:
@@ -80,7 +99,7 @@ def _profile(name: str, given: object, built_in: Mapping[str, Profile]) -> Profi
         if callback not in callbacks:
             raise _Mistake(place, f"{name} has no such callback. Use {either(callbacks)}.")
         callbacks[callback] = _callback(callbacks[callback], value, place)
-    profile = replace(
+    return replace(
         base,
         name=name,
         title=table.title or (name if table.like else base.title),
@@ -88,13 +107,27 @@ def _profile(name: str, given: object, built_in: Mapping[str, Profile]) -> Profi
         callbacks=callbacks,
         reason_kinds=table.reason_kinds,
         accepted_status=table.accepted_status,
-        accepted_body=_json(table.accepted_body, f"{key}.accepted_body"),
+        replies=_replies(table, key),
         status_names=_status_names(table.statuses, f"{key}.statuses"),
     )
-    if profile.accepted_body is not None and not profile.answers_with_body:
+
+
+def _replies(table: _ProfileTable, key: str) -> dict[str, Any]:
+    """`accepted_body` is the reply for each effect that has none of its own."""
+    replies = {}
+    if table.accepted_body is not None:
+        replies = dict.fromkeys(
+            ACCEPTED_EFFECTS, _json(table.accepted_body, f"{key}.accepted_body")
+        )
+    for effect, body in table.replies.items():
+        if effect not in ACCEPTED_EFFECTS:
+            problem = f"this key is unknown. Use {either(ACCEPTED_EFFECTS)}."
+            raise _Mistake(f"{key}.replies.{effect}", problem)
+        replies[effect] = _json(body, f"{key}.replies.{effect}")
+    if replies and table.accepted_status in BODILESS_STATUSES:
         problem = f"a {table.accepted_status} reply has no body. Remove it, or use another status."
-        raise _Mistake(f"{key}.accepted_body", problem)
-    return profile
+        raise _Mistake(f"{key}.{'replies' if table.replies else 'accepted_body'}", problem)
+    return replies
 
 
 def _base(name: str, like: str | None, built_in: Mapping[str, Profile]) -> Profile:
@@ -126,19 +159,47 @@ def _callback(base: Callback, given: object, key: str) -> Callback:
             )
             raise _Mistake(f"{key}.body.{name}", problem)
     body = _json(table.body, f"{key}.body")
-    return base._replace(path=table.path, body=body, requires=tuple(dict.fromkeys(table.requires)))
+    for name, value in table.match.items():
+        if problem := _match_problem(base.role, name, value, body or {}):
+            raise _Mistake(f"{key}.match.{name}", f"{problem}.")
+    requires = tuple(dict.fromkeys(table.requires))
+    return base._replace(path=table.path, body=body, requires=requires, match=table.match)
+
+
+def _match_problem(role: Role, name: str, value: object, body: Mapping[str, Any]) -> str | None:
+    if not isinstance(value, str | int):
+        return "it must be a string, an integer or a boolean, in a top-level field of the body"
+    if name in body and not same_value(body[name], value):
+        return f"`body` gives this field another value, {quote(body[name])}"
+    if name in ("task_id", "caller_run_id"):
+        return "this field differs from run to run, so it cannot select a callback"
+    if role == "notice" and name in samples.notice(None, None):
+        if name not in _SAME_IN_EVERY_NOTICE:
+            return "this field differs from notice to notice, so it cannot select the callback"
+        if value != (fixed := _SAME_IN_EVERY_NOTICE[name]):
+            return f"the contract decides this field of a notice, which is {quote(fixed)}"
+    return None
 
 
 def _path_problem(path: str) -> str | None:
-    first, *rest = path.removeprefix("/").removesuffix("/").split("/")
+    place, has_query, query = path.partition("?")
+    first, *rest = place.removeprefix("/").removesuffix("/").split("/")
     if not path.startswith("/"):
         return "must start with a slash. Give only the path, with no scheme or host"
-    if path.count(RUN) != 1:
-        return f"must hold {RUN} exactly once, in the place of the run's id"
-    if odd := re.search(r"[^A-Za-z0-9/._~:@=+,-]", path.replace(RUN, "")):
+    if path.count(RUN) > 1:
+        return f"may hold {RUN} only once"
+    if odd := re.search(r"[^A-Za-z0-9/._~:@=+,-]", place.replace(RUN, "")):
+        return f"holds {quote(odd[0])}. Use only {RUN}, letters, digits and /._~:@=+,-"
+    if odd := re.search(r"[^A-Za-z0-9/._~:@=+,&%-]", query.replace(RUN, "")):
         return (
-            f"holds {quote(odd[0])}. A path has no query, and only letters, digits and /._~:@=+,-"
+            f"holds {quote(odd[0])}. In a query, use only {RUN}, letters, digits and /._~:@=+,&%-"
         )
+    parameters = split_path(path)[1]
+    if has_query and (
+        len(parameters) != query.count("&") + 1
+        or any(not name or RUN in name for name in parameters)
+    ):
+        return f"needs a query such as ?run={RUN}&v=2, with each name once"
     if {first, *rest} & {"", ".", ".."}:
         return "has an empty segment, or one that is only dots"
     if first in OWN_ROUTES:
@@ -148,15 +209,26 @@ def _path_problem(path: str) -> str | None:
     return None
 
 
-def _check_paths_differ(profiles: Mapping[str, Profile]) -> None:
+def _check_none_overlap(profiles: Mapping[str, Profile]) -> None:
+    """No request may fit two callbacks. One server answers for all profiles."""
     callbacks = [(profile, name) for profile in profiles.values() for name in profile.callbacks]
-    owners: dict[str, str] = {}
     # The default paths go first, so that the error names a key that is in the file.
-    for profile, name in sorted(callbacks, key=lambda pair: bool(pair[0].callbacks[pair[1]].path)):
+    callbacks.sort(key=lambda pair: bool(pair[0].callbacks[pair[1]].path))
+    earlier: dict[str, list[tuple[str, dict[object, object]]]] = defaultdict(list)
+    for profile, name in callbacks:
         key, path = f"profiles.{profile.name}.callbacks.{name}", profile.path(name)
-        if (owner := owners.setdefault(path.rstrip("/"), key)) != key:
-            problem = f"{quote(path)} is also the path of {owner}. Give each callback its own path."
-            raise _Mistake(f"{key}.path", problem)
+        place, parameters = split_path(path)
+        # What a request must have besides the path: fixed parameters, and fields in its body.
+        needs: dict[object, object] = {("?", k): v for k, v in parameters.items() if RUN not in v}
+        needs.update(profile.callbacks[name].match)
+        for other, its_needs in earlier[place]:
+            if all(same_value(needs[each], its_needs[each]) for each in needs.keys() & its_needs):
+                raise _Mistake(
+                    f"{key}.{'match' if profile.callbacks[name].match else 'path'}",
+                    f"{quote(path)} is also the path of {other}, and one request could match both. "
+                    "Give each its own path, or a `match` with its own value for the same field.",
+                )
+        earlier[place].append((key, needs))
 
 
 def _status_names(given: Mapping[str, object], key: str) -> dict[str, Standing]:

@@ -1,6 +1,7 @@
 """Read and write JSON with the standard library, which accepts an unpaired surrogate."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -44,6 +45,12 @@ def _float(digits: str) -> float | HugeNumber:
     return HugeNumber(digits)
 
 
+def _plain_number(digits: str) -> int | float | str:
+    """The nearest value that any JSON library can write again."""
+    number = _int(digits) if digits.lstrip("-").isdecimal() else float(digits)
+    return digits if isinstance(number, HugeNumber) or abs(number) == math.inf else number
+
+
 def _constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
 
@@ -73,18 +80,25 @@ def _count_values(body: bytes) -> int:
 
 
 _NOT_MARKS = bytes(set(range(256)) - set(b'",[{'))
-_DECODER = json.JSONDecoder(parse_int=_int, parse_float=_float, parse_constant=_constant)
+_EXACT = json.JSONDecoder(parse_int=_int, parse_float=_float, parse_constant=_constant)
+_PLAIN = json.JSONDecoder(
+    parse_int=_plain_number, parse_float=_plain_number, parse_constant=_constant
+)
 
 
-def parse(body: bytes) -> Any:
-    """The document in a request's body. Raises MalformedJson."""
+def parse(body: bytes, *, exact: bool = True) -> Any:
+    """The document in a request's body. Raises MalformedJson.
+
+    Unless it must be `exact`, a long fraction is rounded, and the document has no HugeNumber.
+    """
+    decoder = _EXACT if exact else _PLAIN
     containers = body.count(b"[") + body.count(b"{")
     try:
         if containers + body.count(b",") >= MAX_VALUES and _count_values(body) > MAX_VALUES:
             with suppress(ValueError):  # Read its start, to report deep nesting as what it is.
-                _DECODER.decode(body[:MAX_VALUES].decode("utf-8-sig"))
+                decoder.decode(body[:MAX_VALUES].decode("utf-8-sig"))
             raise TooManyValues(f"holds more than {MAX_VALUES:,} JSON values")
-        document = _DECODER.decode(body.decode("utf-8-sig"))
+        document = decoder.decode(body.decode("utf-8-sig"))
         if containers > MAX_NESTING and _too_deep(document):
             raise RecursionError
     except TooManyValues:

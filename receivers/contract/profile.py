@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
+from urllib.parse import parse_qsl
 
-from transitions import Machine
-
+from receivers.contract import decision
+from receivers.contract.request import CallbackRequest, Headers
 from receivers.contract.rules import (
     INITIAL_STATUS,
+    MAX_BODY,
     RED_LINES,
     REJECTIONS,
     TERMINAL_STATUSES,
@@ -19,6 +21,7 @@ from receivers.contract.rules import (
     Status,
     callback_for,
 )
+from receivers.support.text import either
 
 ANY = "any"
 UNCHANGED = None
@@ -44,6 +47,20 @@ class Callback(NamedTuple):
     body: Mapping[str, Any] | None = None
     requires: Sequence[str] = ()
     match: Mapping[str, Any] = {}  # The body's fields that select this callback on a shared path.
+
+    def matches(self, payload: Mapping[str, Any]) -> bool:
+        return all(same_value(payload.get(name), value) for name, value in self.match.items())
+
+
+def same_value(one: object, other: object) -> bool:
+    """Equality as JSON has it. In Python, True is equal to 1."""
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
+
+
+def split_path(path: str) -> tuple[str, dict[str, str]]:
+    """A callback's path without a trailing slash, and the parameters of its query."""
+    place, _, query = path.partition("?")
+    return place.rstrip("/"), dict(parse_qsl(query, keep_blank_values=True))
 
 
 class Rule(NamedTuple):
@@ -86,13 +103,41 @@ class Profile:
     like: str | None = None  # The built-in profile whose rules this one has.
     reason_kinds: Sequence[str] = ()
     accepted_status: int = 200
-    accepted_body: Any = None  # None means our own reply, which names the effect and the rule.
+    # The body for each effect. Our own reply, which names the effect and the rule, is the default.
+    replies: Mapping[str, Any] = field(default_factory=dict)
     status_names: Mapping[str, Standing] = field(default_factory=OUR_STATUS_NAMES.copy)
 
     def __post_init__(self) -> None:
         self.statuses = list(dict.fromkeys(each for rule in self.rules for each in rule.sources))
         self.roles = {name: callback.role for name, callback in self.callbacks.items()}
         self.moves = self._fire_everything()
+
+    def decide(
+        self,
+        run: decision.RunView | None,
+        callback: str,
+        headers: Headers,
+        body: bytes,
+        *,
+        reason_kinds: Sequence[str] = (),
+        max_body: int = MAX_BODY,
+    ) -> decision.Outcome:
+        """Say what a callback does to a run, and what to answer. This changes nothing.
+
+        `run` is None if there is no such run. `reason_kinds` are added to the closed set.
+        """
+        if isinstance(reason_kinds, str):
+            raise TypeError("reason_kinds must be a list of names, not one string.")
+        if not isinstance(body, bytes | bytearray | memoryview):
+            raise TypeError(f"body must be the request's bytes, not {type(body).__name__}.")
+        if run and run.status not in self.statuses:
+            raise ValueError(
+                f"{self.title} has no status {run.status!r}. Give {either(self.statuses)}."
+            )
+        request = CallbackRequest(headers, body, max_body)
+        return decision.decide(
+            self, run, callback, request, request.parse, reason_kinds=reason_kinds
+        )
 
     @property
     def answers_with_body(self) -> bool:
@@ -109,6 +154,9 @@ class Profile:
         template = self.callbacks[callback].path or f"/{self.name}/runs/{RUN}/{callback}"
         return template.replace(RUN, run_id)
 
+    def shares_path(self, one: str, other: str) -> bool:
+        return split_path(self.path(one))[0] == split_path(self.path(other))[0]
+
     def clauses(self) -> dict[str, Clause]:
         """The state rules and the red lines, marked as they hold for this receiver."""
         clauses = {rule.id: Clause(rule.id, rule.mark, rule.sentence) for rule in self.rules}
@@ -123,6 +171,8 @@ class Profile:
 
         This is correct because a rule depends only on the status and the callback.
         """
+        from transitions import Machine  # Imported here, so that a sender starts without it.
+
         # Automatic transitions would include to_running(), which reopens a closed run.
         machine = Machine(states=self.statuses, initial=INITIAL_STATUS, auto_transitions=False)
         fired: list[Rule] = []

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 Mark = Literal["agreed", "assumed"]
 Status = Literal["running", "partial", "done", "failed"]
-Effect = Literal["updated", "closed", "event_only", "rejected", "faulted"]
+Effect = Literal["updated", "closed", "event_only", "rejected"]
 Role = Literal["update", "result", "failed", "notice"]
 
 INITIAL_STATUS: Status = "running"
@@ -112,6 +112,7 @@ WARNINGS = _clauses(
         "doubled_slash": "The path should start with one slash, not two.",
         "missing_diagnostics": "No diagnostic should be absent or null.",
         "non_string_diagnostics": "Each diagnostic should be a string.",
+        "token_in_body": "A body should hold no token. One that does is stored with it masked.",
         "route_mismatch": "type, callback_kind and caller_run_id should agree with the route.",
     },
 )
@@ -142,7 +143,9 @@ REJECTIONS = {
         400, f"The body is not JSON in UTF-8, or is nested more than {MAX_NESTING} deep."
     ),
     "invalid_payload": ErrorCode(
-        422, "The body is not an object, or a required field is missing, null or not a string."
+        422,
+        "The body is not an object, or a required field is missing, null or not a string, or the "
+        "body matches no callback at this URL.",
     ),
     "invalid_state": ErrorCode(422, "state is not failed or cancelled.", "state"),
     "unknown_reason_kind": ErrorCode(

@@ -5,15 +5,16 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from receivers.contract.refusal import FieldError
 from receivers.contract.rules import Effect, Mark, Role, Status
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8963
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
-PROBLEM_JSON = "application/problem+json"
 MAX_WAIT = 300
 MAX_DELAY = 60
 
+EventEffect = Literal[Effect, "faulted"]
 Diagnosis = Literal["closed", "nothing_arrived", "updates_only", "all_rejected"]
 DIAGNOSES: dict[Diagnosis, str] = {
     "closed": "The run is closed.",
@@ -201,12 +202,6 @@ class Accepted(Struct):
     warnings: list[Caution]
 
 
-class FieldError(Struct):
-    code: str
-    field: str | None
-    detail: str
-
-
 class Problem(Struct, omit_defaults=True):
     """RFC 9457 problem details."""
 
@@ -226,7 +221,7 @@ class Event(Struct):
 
     seq: int
     callback: str
-    effect: Effect
+    effect: EventEffect
     http_status: int | None
     code: str | None
     rule: str

@@ -1,11 +1,7 @@
 """The errors that a request can get. `ERRORS` lists their codes."""
 
-from collections.abc import Mapping, Sequence
-from http import HTTPStatus
-from typing import Self
-
+from receivers.contract.refusal import FieldError, Refusal
 from receivers.contract.rules import REJECTIONS, ErrorCode
-from receivers.control.api import FieldError, Problem
 from receivers.support import tokens
 
 # This project's own errors. They are not part of the protocol.
@@ -33,60 +29,10 @@ OWN_ERRORS = {
 ERRORS = REJECTIONS | OWN_ERRORS
 
 
-class ErrorReply:
-    """An error to answer with. `detail` says what was sent, what is allowed and how to fix it."""
+class ErrorReply(Refusal):
+    """An error to answer with, whether it is the contract's or our own."""
 
-    def __init__(
-        self,
-        code: str,
-        detail: str,
-        *,
-        errors: Sequence[FieldError] = (),
-        status: int | None = None,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
-        entry = ERRORS[code]
-        self.code = code
-        self.detail = detail
-        self.errors = errors or ([FieldError(code, None, detail)] if entry.status == 422 else [])
-        self.status = status or entry.status
-        self.rule = entry.red_line or code
-        self.mark = entry.mark
-        self.note: str | None = None
-        if headers is None:
-            headers = {"Retry-After": "1"} if self.status == 503 else {}
-        self.headers = dict(headers)
-
-    def __str__(self) -> str:
-        return f"{self.status} {self.code} ({self.mark}): {self.detail}"
-
-    @classmethod
-    def listing(cls, errors: Sequence[FieldError]) -> Self:
-        """A 422 that lists all of the errors, under the code of the first."""
-        return cls(errors[0].code, " ".join(error.detail for error in errors), errors=errors)
-
-    @property
-    def title(self) -> str:
-        if self.code == "bad_request":
-            return HTTPStatus(self.status).phrase
-        return self.code.replace("_", " ").capitalize().replace("json", "JSON")
-
-    def problem(self, base_url: str) -> Problem:
-        return Problem(
-            type=f"{base_url}/spec#{self.code}",
-            title=self.title,
-            status=self.status,
-            code=self.code,
-            detail=self.detail,
-            rule=self.rule,
-            mark=self.mark,
-            note=self.note,
-            errors=list(self.errors),
-        )
-
-
-class Rejection(ErrorReply):
-    """The contract refuses a callback. This is a normal outcome, so it is returned, not raised."""
+    CODES = ERRORS
 
 
 class RequestError(ErrorReply, Exception):

@@ -1,12 +1,15 @@
 """A run as it is stored, an attempt at a callback, and what came of the attempt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from receivers.contract.decision import WarningEntry
+from receivers.contract.refusal import Refusal
+from receivers.contract.request import CallbackRequest
 from receivers.contract.rules import INITIAL_STATUS, Status
 from receivers.control.api import Diagnosis, Event, Fault
-from receivers.standin.errors import ErrorReply, Rejection
 
 BRIEF_CHARACTERS = 1000  # A longer diagnostic is cut in a run that is read in brief.
 
@@ -51,31 +54,38 @@ class RunRecord:
         return "updates_only" if self.accepted else "nothing_arrived"
 
 
+class Target(NamedTuple):
+    """The callback and the run that a request is addressed to."""
+
+    profile: str
+    callback: str
+    run_id: str
+    on_its_path: bool = True  # False on the default path of a callback that was given another.
+
+
 @dataclass(slots=True)
 class Attempt:
     """A request to a callback route. Every string is untrusted input."""
 
-    profile: str
-    run_id: str
-    callback: str
-    token: str | None
-    body: bytes | None  # None when it is over the limit
-    # The body is parsed before the run is locked. A Rejection is kept here until the checks
-    # that come before it have passed.
-    payload: dict[str, Any] | Rejection
-    user_agent: str | None = None
-    content_type: str | None = None
-    on_its_path: bool = True  # False on the default path of a callback that was given another
-    trailing_slash: bool = False
-    doubled_slash: bool = False
+    target: Target
+    request: CallbackRequest
+    # The body is parsed before the run is locked. A refusal is kept here until the checks that
+    # come before it have passed.
+    payload: dict[str, Any] | Refusal
+    url_warnings: Sequence[WarningEntry] = ()
     can_drop: bool = False
     can_delay: bool = False
+    token_owner: RunRecord | None = None  # Another run, if the request carries that run's token.
     received_at: datetime = field(default_factory=now)
 
 
 class Decision(NamedTuple):
-    """`event` and `body` go into the journal, unless they are None."""
+    """`event` and `body` go into the journal, unless they are None.
+
+    The sender gets `error`, or else the `reply` of an accepted callback.
+    """
 
     event: Event | None
     body: bytes | None
-    error: ErrorReply | None
+    error: Refusal | None
+    reply: Any = None

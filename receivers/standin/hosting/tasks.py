@@ -7,7 +7,7 @@ from typing import Any
 from waitress.task import ErrorTask, WSGITask
 
 from receivers.contract import jsontext
-from receivers.control.api import PROBLEM_JSON
+from receivers.contract.refusal import PROBLEM_JSON
 from receivers.standin.errors import ErrorReply, Overloaded
 from receivers.standin.hosting.parser import NoRoom
 from receivers.standin.settings import CLIENT_SOCKET, DROP_CONNECTION

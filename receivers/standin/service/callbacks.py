@@ -4,8 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from receivers.contract.profile import Profile
-from receivers.control.api import Event
-from receivers.standin.errors import ErrorReply, StoreUnavailable
+from receivers.standin.errors import StoreUnavailable
 from receivers.standin.records import Attempt, Decision
 from receivers.standin.service import faults, reception
 from receivers.standin.service.waiting import Seat, WaitingRoom
@@ -30,7 +29,7 @@ class Callbacks:
         self._lock_seconds = min(store.lock_seconds, ANSWER_SECONDS)
         self._writer = store.writer(self._apply)
 
-    def receive(self, attempt: Attempt, seat: Seat) -> tuple[Event | None, ErrorReply | None]:
+    def receive(self, attempt: Attempt, seat: Seat) -> Decision:
         """Return once the outcome is on disk. If a fault delays the reply, `seat` is taken."""
         started = time.monotonic()
         waited = 0.0
@@ -38,10 +37,9 @@ class Callbacks:
             time.sleep(min(0.001 + waited / 4, LONGEST_PAUSE_SECONDS))
             if (waited := time.monotonic() - started) >= self._lock_seconds:
                 raise StoreUnavailable("has this run locked for another connection")
-        event, _, error = decision
-        if event and event.effect == "closed":
-            self._room.wake([attempt.run_id])
-        return event, error
+        if decision.event and decision.event.effect == "closed":
+            self._room.wake([attempt.target.run_id])
+        return decision._replace(body=None)  # A delayed reply must not keep a large body in memory.
 
     def _apply(
         self, journal: Journal, batch: Sequence[tuple[Attempt, Seat]]
@@ -50,17 +48,17 @@ class Callbacks:
 
         A callback gets None if another connection has locked its run, and must try again.
         """
-        runs, busy = journal.lock({attempt.run_id for attempt, _ in batch})
+        runs, busy = journal.lock({attempt.target.run_id for attempt, _ in batch})
         decisions: list[Decision | None] = []
         for attempt, seat in batch:
-            if attempt.run_id in busy:
+            if attempt.target.run_id in busy:
                 decisions.append(None)
                 continue
-            run = runs.get(attempt.run_id)
+            run = runs.get(attempt.target.run_id)
             if run and run.faults:
-                fault = faults.next_for(run, attempt.callback)
+                fault = faults.next_for(run, attempt.target.callback)
                 attempt.can_delay = bool(fault and fault.delay and seat.take())
-            profile = self._profiles.get(attempt.profile)
+            profile = self._profiles.get(attempt.target.profile)
             decision = reception.decide(profile, run, attempt, self._reason_kinds)
             if run and decision.event:
                 journal.add(run, decision.event, decision.body)

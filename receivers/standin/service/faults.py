@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from receivers.contract.profile import Profile
-from receivers.control.api import Fault, FieldError
+from receivers.contract.refusal import FieldError
+from receivers.control.api import Fault
 from receivers.standin.errors import ErrorReply, Overloaded
 from receivers.standin.records import Attempt, RunRecord
 from receivers.support.text import either, quote
@@ -38,7 +39,7 @@ def play(run: RunRecord, attempt: Attempt) -> tuple[Fault | None, ErrorReply | N
 
     A fault that this server cannot play right now stays on the list.
     """
-    fault = next_for(run, attempt.callback)
+    fault = next_for(run, attempt.target.callback)
     if fault is None:
         return None, None
     if fault.drop and not attempt.can_drop:  # It was set through another process.

@@ -7,8 +7,9 @@ import msgspec
 
 from receivers.contract import jsontext
 from receivers.contract.profile import Profile
+from receivers.contract.refusal import FieldError
 from receivers.contract.rules import PLATFORM_TERMINAL, REASON_KIND
-from receivers.control.api import Decoys, Fault, FieldError, NewRun, RunPatch, RunQuery
+from receivers.control.api import Decoys, Fault, NewRun, RunPatch, RunQuery
 from receivers.standin.errors import ControlError
 from receivers.standin.records import RunRecord
 from receivers.standin.service import faults
@@ -100,19 +101,21 @@ class Service:
 
     def outcome(self, run: RunRecord) -> tuple[int, object]:
         """How many callbacks closed the run, and the body of the business callback that did."""
-        closings = self.store.closings(run, MAX_RESULT) if run.closed_by else []
+        # More is read than is shown, so that a token at the cut is still recognised.
+        closings = self.store.closings(run, MAX_RESULT + 8192) if run.closed_by else []
         if not closings or run.closed_by == PLATFORM_TERMINAL:
             return len(closings), None
+        start = masked(closings[-1], run)[:MAX_RESULT]
         try:
-            return len(closings), tokens.redact_json(jsontext.parse(closings[-1]), None)
-        except jsontext.MalformedJson:  # It was cut at MAX_RESULT, so its start is given as text.
-            return len(closings), tokens.redact(closings[-1].decode(errors="replace"))
+            return len(closings), jsontext.parse(start)
+        except jsontext.MalformedJson:  # It was cut, so its start is given as text.
+            return len(closings), start.decode(errors="replace")
 
     def body(self, run: RunRecord, seq: int) -> bytes:
         body = self.store.body(run, seq)
         if body is None:  # The run has just been deleted.
             raise _no_such_run(run.id)
-        return body
+        return masked(body, run)
 
     def wait(self, run_id: str, seconds: float, client_has_left: Callable[[], bool]) -> RunRecord:
         run = self.run(run_id, brief=True)
@@ -126,6 +129,12 @@ class Service:
             detail = f"profile is {quote(name)}. Name {either(self.profiles)}."
             raise ControlError.listing([FieldError("invalid_request", "profile", detail)])
         return self.profiles[name]
+
+
+def masked(stored: bytes, run: RunRecord) -> bytes:
+    """A stored body, to be shown. Earlier releases stored a body with any tokens in it."""
+    digests = {run.token_hash, run.decoys.get("service_token", "")}
+    return tokens.redact_bytes(stored, *tokens.recognise(stored, digests))
 
 
 def _check_faults(wanted: Sequence[Fault], profile: Profile, can_drop: bool) -> None:

@@ -1,13 +1,20 @@
-"""Decide what one callback does to one run. The caller holds the run's lock."""
+"""Apply the contract's decision to a stored run, with what only a stand-in adds.
+
+That is its faults, its hints and its journal. There is no I/O here, and the caller holds the lock.
+"""
 
 from collections.abc import Sequence
 
+from receivers.contract import decision
+from receivers.contract.decision import Outcome, RunView
 from receivers.contract.profile import Profile
-from receivers.contract.rules import DIAGNOSTIC_FIELDS, PLATFORM_TERMINAL, Effect
-from receivers.control.api import Caution, Event, Fault
-from receivers.standin.errors import ErrorReply, Rejection
+from receivers.contract.refusal import Refusal
+from receivers.contract.rules import DIAGNOSTIC_FIELDS, PLATFORM_TERMINAL
+from receivers.control.api import Caution, Event, EventEffect, Fault
 from receivers.standin.records import Attempt, Decision, RunRecord
-from receivers.standin.service import faults, validators
+from receivers.standin.service import faults, hints
+from receivers.support import tokens
+from receivers.support.text import cut, printable
 
 # For each run. Later attempts without its token are refused and counted, but not journalled.
 MAX_UNAUTHENTICATED_EVENTS = 100
@@ -16,81 +23,103 @@ MAX_UNAUTHENTICATED_EVENTS = 100
 def decide(
     profile: Profile | None, run: RunRecord | None, attempt: Attempt, reason_kinds: Sequence[str]
 ) -> Decision:
-    """Check the attempt, change `run` in place, and say what to journal and what to answer."""
+    """Change `run` in place, and say what to journal and what to answer."""
+    request, target = attempt.request, attempt.target
     if profile is None or run is None or run.profile != profile.name:
-        return Decision(None, None, validators.unknown_run(run, attempt))
+        return Decision(None, None, hints.unknown_run(run, attempt))
 
-    authentic = validators.is_authentic(run, attempt)
+    authentic = request.token is not None and tokens.matches(request.token, run.token_hash)
+    outcome = decision.decide(
+        profile,
+        RunView(status=run.status, task_id=run.task_id, token_digest=run.token_hash, id=run.id),
+        target.callback,
+        request,
+        lambda: attempt.payload,
+        reason_kinds=(*reason_kinds, *run.reason_kinds),
+        other_tokens=_service_token(run, request.body) if authentic else (),
+        url_warnings=attempt.url_warnings,
+    )
+    error = outcome.refusal and hints.added_to(outcome.refusal, run, attempt)
     fault: Fault | None = None
-    warnings: list[Caution] = []
-    error: ErrorReply | None = validators.check_callback(profile, run, attempt)
-    if not error and not authentic:
-        error = validators.refuse_token(run, attempt)
-    if not error:
-        warnings = list(validators.warnings(profile, run, attempt))
-        fault, error = faults.play(run, attempt)
-    if not error:
-        error = validators.check_payload(profile, run, attempt, reason_kinds)
+    if not target.on_its_path and target.callback in profile.callbacks:
+        error = hints.moved(profile, run, attempt)
+    elif authentic and target.callback in profile.callbacks:
+        fault, forced = faults.play(run, attempt)
+        error = forced or error
 
     before = run.status
-    effect: Effect
+    effect: EventEffect = outcome.effect
     if error:
-        _mark_as_assumed(error, profile, attempt)
         effect = "faulted" if error.code == "injected_fault" else "rejected"
-        rule_id, mark, http_status = error.rule, error.mark, error.status
         run.refused += 1
     else:
-        rule, run.status = profile.moves[before, attempt.callback]
-        effect, rule_id, mark = rule.effect, rule.id, rule.mark
-        http_status = profile.accepted_status
-        run.accepted += 1
-        if effect == "closed":
-            _close(run, attempt)
+        _apply(outcome, run, attempt)
 
     if not authentic:
         run.unauthenticated += 1
         if run.unauthenticated > MAX_UNAUTHENTICATED_EVENTS:
             return Decision(None, None, error)
 
-    body = attempt.body if authentic else None
     run.last_seq += 1
+    http_status = error.status if error else outcome.http_status
+    body = outcome.body
+    if authentic and body is None:  # The contract reads no body of an unknown callback.
+        body = request.body and tokens.redact_bytes(request.body, request.token)
     event = Event(
         seq=run.last_seq,
-        callback=(
-            attempt.callback
-            if attempt.callback in profile.callbacks
-            else validators.storable(attempt.callback, attempt.token)
-        ),
+        callback=_callback_name(profile, attempt),
         effect=effect,
         http_status=None if fault and fault.drop else http_status,
         code=error.code if error else None,
-        rule=rule_id,
-        mark=mark,
-        detail=error.detail if error else None,
-        warnings=warnings,
+        rule=(error or outcome).rule,
+        mark=(error or outcome).mark,
+        detail=_detail(error, attempt),
+        warnings=[Caution(each["code"], each["detail"]) for each in outcome.warnings],
         fault=fault,
         status_before=before,
         status_after=run.status,
-        user_agent=attempt.user_agent and validators.storable(attempt.user_agent, attempt.token),
+        user_agent=request.user_agent and storable(request.user_agent, request.token),
         body_size=None if body is None else len(body),
         received_at=attempt.received_at,
     )
-    return Decision(event, body, error)
+    return Decision(event, body, error, outcome.reply)
 
 
-def _close(run: RunRecord, attempt: Attempt) -> None:
-    run.closed_by = attempt.callback
-    run.closed_at = attempt.received_at
-    if attempt.callback == PLATFORM_TERMINAL and not isinstance(attempt.payload, Rejection):
-        for name in ("state", "terminal_reason_kind", *DIAGNOSTIC_FIELDS):
-            run.diagnostics[name] = attempt.payload.get(name)
+def storable(text: str, token: str | None, limit: int = 300) -> str:
+    """An untrusted header or path, made safe for the journal and the log."""
+    return printable(cut(tokens.redact(text, token), limit))
 
 
-def _mark_as_assumed(error: ErrorReply, profile: Profile, attempt: Attempt) -> None:
-    """A red line is agreed only for MB, and the one on the task id only for a notice."""
-    if error.mark == "agreed" and profile.red_lines == "assumed":
-        error.note = f"The rule is agreed; that {profile.title} enforces it is assumed."
-    elif error.code == "task_id_mismatch" and attempt.callback != PLATFORM_TERMINAL:
-        error.note = "The rule is agreed; that it covers a business body is assumed."
-    if error.note:
-        error.mark = "assumed"
+def _service_token(run: RunRecord, body: bytes | None) -> list[str]:
+    """The run knows the service token only by its digest."""
+    digest = run.decoys.get("service_token")
+    return list(tokens.recognise(body, [digest])) if digest and body else []
+
+
+def _apply(outcome: Outcome, run: RunRecord, attempt: Attempt) -> None:
+    assert outcome.status and outcome.payload is not None
+    run.status = outcome.status
+    run.accepted += 1
+    if outcome.effect == "closed":
+        run.closed_by = attempt.target.callback
+        run.closed_at = attempt.received_at
+        if run.closed_by == PLATFORM_TERMINAL:
+            for name in ("state", "terminal_reason_kind", *DIAGNOSTIC_FIELDS):
+                run.diagnostics[name] = outcome.payload.get(name)
+
+
+def _callback_name(profile: Profile, attempt: Attempt) -> str:
+    """A body that selects none of the callbacks at its URL is journalled under all their names."""
+    name, payload = attempt.target.callback, attempt.payload
+    if name not in profile.callbacks:
+        return storable(name, attempt.request.token)
+    if profile.callbacks[name].matches({} if isinstance(payload, Refusal) else payload):
+        return name
+    return " or ".join(each for each in profile.callbacks if profile.shares_path(each, name))
+
+
+def _detail(error: Refusal | None, attempt: Attempt) -> str | None:
+    """The journal may name another run, which the sender's reply must not."""
+    if error and error.code == "invalid_token" and attempt.token_owner:
+        return hints.another_runs_token(attempt.token_owner, attempt)
+    return error.detail if error else None

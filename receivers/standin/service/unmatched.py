@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from receivers.contract.profile import Profile
+from receivers.contract.profile import Profile, split_path
+from receivers.contract.refusal import Refusal
 from receivers.contract.rules import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE
 from receivers.control.api import Unmatched
-from receivers.standin.errors import ErrorReply
-from receivers.standin.records import RunRecord, now
+from receivers.standin.records import RunRecord, Target, now
 from receivers.standin.service.operations import Service
-from receivers.standin.service.validators import storable
+from receivers.standin.service.reception import storable
 from receivers.support import tokens
 
 _MAX_WORDS = 20  # The most words of one path that are looked up.
@@ -46,16 +46,32 @@ def is_callback(service: Service, stray: Stray) -> bool:
     return stray.is_notice or bool(service.store.runs_with("token_hash", _token_hash(stray)))
 
 
-def note(service: Service, stray: Stray, error: ErrorReply, base_url: str) -> None:
+def note(service: Service, stray: Stray, error: Refusal, base_url: str) -> None:
     detail, run = error.detail, None
     if found := _run_meant(service, stray):
         run, clue = found
         detail = f"{clue} run {run.id}, {_advice(service.profiles, run, stray, base_url)}"
+    _keep(service, stray, error.status, error.code, detail, run)
+
+
+def note_misaddressed(
+    service: Service, stray: Stray, target: Target, owner: RunRecord, base_url: str
+) -> None:
+    detail = (
+        f"It was posted to the URL of run `{target.run_id}`, which refused it. It carries the "
+        f"token of run {owner.id}, {_advice(service.profiles, owner, stray, base_url)}"
+    )
+    _keep(service, stray, 401, "invalid_token", detail, owner)
+
+
+def _keep(
+    service: Service, stray: Stray, status: int, code: str, detail: str, run: RunRecord | None
+) -> None:
     request = Unmatched(
         method=storable(stray.method, stray.token),
         path=storable(stray.path, stray.token),
-        http_status=error.status,
-        code=error.code,
+        http_status=status,
+        code=code,
         user_agent=stray.user_agent and storable(stray.user_agent, stray.token),
         received_at=now(),
         detail=storable(detail, None, limit=2000),
@@ -70,7 +86,7 @@ def _run_meant(service: Service, stray: Stray) -> tuple[RunRecord, str] | None:
         word
         for profile in service.profiles.values()
         for callback in profile.callbacks
-        for word in (profile.name, callback, "runs", *profile.path(callback).split("/"))
+        for word in (profile.name, callback, "runs", *_segments(profile, callback))
     }
     words = [word for word in stray.words if word not in fixed]
 
@@ -101,7 +117,7 @@ def _advice(profiles: Mapping[str, Profile], run: RunRecord, stray: Stray, base_
         return f"which is {profile.title}'s. Send its {callback} with POST to {urls[callback]}."
     return (
         f"which is {profile.title}'s. It takes a POST only at these URLs: "
-        f"{', '.join(urls.values())}."
+        f"{', '.join(dict.fromkeys(urls.values()))}."
     )
 
 
@@ -109,16 +125,24 @@ def _callback_meant(profiles: Mapping[str, Profile], profile: Profile, stray: St
     """Another profile's name counts by its role: Mai's delivery_result stands for MB's result."""
     if stray.is_notice:
         return PLATFORM_TERMINAL
+    for name, callback in profile.callbacks.items():
+        if callback.match and callback.matches(stray.body):
+            return name
     roles = {
         word: role
         for each in (*profiles.values(), profile)  # The run's own profile wins a shared word.
         for name, role in each.roles.items()
-        for word in (name, each.path(name).rstrip("/").rpartition("/")[2])
+        for word in (name, _segments(each, name)[-1])
+        if word == name or not each.callbacks[name].match  # A shared path names no callback.
     }
     for word in stray.words:
         for close in difflib.get_close_matches(word[:100].lower(), roles, n=1, cutoff=0.85):
             return profile.callback_for(roles[close])
     return None
+
+
+def _segments(profile: Profile, callback: str) -> list[str]:
+    return split_path(profile.path(callback))[0].split("/")
 
 
 def _token_hash(stray: Stray) -> list[str]:

@@ -45,6 +45,8 @@ def _facts(profile: Profile, reason_kinds: Sequence[str]) -> dict[str, list[Fact
             ruled(f"`{name}`", declared.own_url),
             Fact(f"`{profile.path(name)}`", CONFIGURED if declared.path else "assumed"),
         ]
+        for field, value in declared.match.items():
+            facts.append(Fact(f"Its body has {quote(field)} set to {quote(value)}.", CONFIGURED))
         if declared.requires:
             facts.append(Fact(f"It needs {', '.join(map(quote, declared.requires))}.", CONFIGURED))
         return facts
@@ -66,8 +68,8 @@ def _reply(profile: Profile) -> Fact:
     status = profile.accepted_status
     if not profile.answers_with_body:
         return Fact(f"{status}, with no body", CONFIGURED)
-    if profile.accepted_body is not None:
-        return Fact(f"{status}, with a fixed body", CONFIGURED)
+    if profile.replies:
+        return Fact(f"{status}, with a fixed body for each effect", CONFIGURED)
     return Fact(
         f"{status}, with the effect and the rule", "assumed" if status == 200 else CONFIGURED
     )

@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from receivers.contract import rules as contract
+from receivers.contract.lifecycle import ENDS_TASK_AS, Step, predict
 from receivers.contract.profile import Profile, Rule
 from receivers.contract.rules import Status
 from receivers.standin.errors import OWN_ERRORS
@@ -26,6 +27,7 @@ def content(playground: Playground, sender_examples: Mapping[str, Example]) -> d
         "columns": {profile.name: _columns(profile) for profile in profiles},
         "examples": {profile.name: playground.examples(profile) for profile in profiles},
         "sender_examples": sender_examples,
+        "endings": _endings(profiles[0]),
         "red_lines": contract.RED_LINES.values(),
         "sender_rules": [rule for rule in rules if rule.id not in contract.RED_LINES],
         "rejections": _rejections(playground),
@@ -60,6 +62,17 @@ def _columns(profile: Profile) -> dict[tuple[Rule, ...], list[Status]]:
         rules = tuple(profile.moves[status, callback].rule for callback in profile.callbacks)
         columns.setdefault(rules, []).append(status)
     return columns
+
+
+def _endings(profile: Profile) -> list[tuple[str, str, str, contract.Mark]]:
+    """Each event that can end a task, with the task's state, what is due, and the mark."""
+    rows = []
+    for event in ENDS_TASK_AS:
+        predicted = predict([Step(event)], profile)
+        due = "platform_terminal" if predicted.due_by else "no notice"
+        mark: contract.Mark = "agreed" if event.startswith("transition.") else "assumed"
+        rows.append((str(event), str(predicted.state), due, mark))
+    return rows
 
 
 def _rejections(playground: Playground) -> dict[str, contract.ErrorCode]:

@@ -9,10 +9,11 @@ from werkzeug import Response
 
 from receivers.contract import samples
 from receivers.contract.profile import Profile
+from receivers.contract.request import CallbackRequest
 from receivers.contract.rules import INITIAL_STATUS, MAX_BODY, Role, Status
 from receivers.control.api import Event
-from receivers.standin.records import Attempt, Decision, RunRecord
-from receivers.standin.service import reception, validators
+from receivers.standin.records import Attempt, Decision, RunRecord, Target
+from receivers.standin.service import reception
 from receivers.standin.spec.exchange import Example, Exchange
 from receivers.support import tokens
 
@@ -109,24 +110,14 @@ class Playground:
             path = profile.path(callback, RUN_ID)
         fields = samples.body(owner, callback, TASK_ID, RUN_ID) | dict(choice.changes)
         body = json.dumps(fields).encode()
-        kept = body if len(body) <= self.max_body else None
-        requires = owner.callbacks[callback].requires
-        attempt = Attempt(
-            profile=profile.name,
-            run_id=RUN_ID,
-            callback=callback,
-            token=choice.token,
-            body=kept,
-            payload=validators.read_payload(kept, None, self.max_body, choice.token, requires),
-            user_agent="tobatsu",
-            content_type="application/json",
-        )
-        decision = reception.decide(profile, run, attempt, self.reason_kinds)
-        assert decision.event
         headers = {
             "Authorization": f"Bearer {choice.token}",
             "Content-Type": "application/json",
             "User-Agent": "tobatsu",
         }
+        request = CallbackRequest(headers, body, self.max_body)
+        attempt = Attempt(Target(profile.name, callback, RUN_ID), request, request.parse())
+        decision = reception.decide(profile, run, attempt, self.reason_kinds)
+        assert decision.event
         reply = self.answer(profile, decision)
         return decision.event, Exchange.of(path, headers.items(), body, reply)

@@ -47,6 +47,11 @@ RED_LINES = (
     "A receiver refuses a notice that breaks one of these four rules. The mark beside a "
     "receiver's name says whether we know that it enforces the rule."
 )
+ENDINGS = (
+    "The first of these events ends a task, and no later one changes its state. The task's state "
+    "alone decides whether the notice is due. So after `transition.fail` it is due even if the job "
+    "then succeeds, as it did in incident 63e5."
+)
 SENDER_RULES = (
     "A sender must also keep the red lines. The examples come from the reference sender, and "
     "`receivers check-sender` checks your sender against the same rules."

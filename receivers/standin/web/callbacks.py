@@ -1,24 +1,36 @@
-"""The callback routes. `receive` shows every step for one callback: take in, apply, answer."""
+"""The callback routes. `receive` shows every step for one callback, from top to bottom."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import msgspec
 from flask import Blueprint, Response, request
 from werkzeug.routing import BaseConverter
 
-from receivers.contract import jsontext
+from receivers.contract.decision import WarningEntry, warning
 from receivers.contract.profile import RUN, Profile
-from receivers.control.api import Accepted, Event
-from receivers.standin.errors import ErrorReply, RequestError
-from receivers.standin.records import Attempt
-from receivers.standin.service import validators
+from receivers.contract.refusal import Refusal
+from receivers.contract.request import CallbackRequest
+from receivers.contract.rules import DIAGNOSTIC_FIELDS, REQUIRED_FIELDS
+from receivers.standin.errors import RequestError
+from receivers.standin.records import Attempt, Target
+from receivers.standin.service import addressing, hints
+from receivers.standin.service.addressing import Route
 from receivers.standin.service.operations import Service
+from receivers.standin.service.reception import storable
 from receivers.standin.settings import DROP_CONNECTION
-from receivers.standin.web.errors import note_unmatched
+from receivers.standin.web.errors import note_misaddressed, note_unmatched
 from receivers.standin.web.intake import Bodies, client_has_left
 from receivers.standin.web.replies import problem_reply
 from receivers.support import tokens
+
+# Flask's own `request.headers` would go through the whole environ.
+_HEADERS = {
+    "authorization": "HTTP_AUTHORIZATION",
+    "user-agent": "HTTP_USER_AGENT",
+    "content-type": "CONTENT_TYPE",
+    "content-encoding": "HTTP_CONTENT_ENCODING",
+}
 
 
 class ProfileConverter(BaseConverter):
@@ -31,79 +43,103 @@ class ProfileConverter(BaseConverter):
 def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
     max_body = service.settings.max_body
     bodies = Bodies(max_body)
+    places = addressing.by_place(service.profiles)
+    fields_in_use = _fields_in_use(service.profiles)
 
-    def receive(profile: str, run_id: str, callback: str, path: str | None = None) -> Response:
-        """`path` is the callback's own path, or None if the request only resembles a callback."""
+    def receive(**url: str) -> Response:
         environ = request.environ
         token = tokens.bearer(environ.get("HTTP_AUTHORIZATION"))
-        event: Event | None = None
-        error: ErrorReply | None
+        target = None
         with service.room.seat() as seat:
             try:
-                with take_in(profile, run_id, callback, path, token) as attempt:
-                    event, error = service.callbacks.receive(attempt, seat)
-                del attempt  # A delayed reply must not keep a large body in memory.
-            except RequestError as busy:
-                error = busy.with_traceback(None)
-            where = validators.storable(f"{profile} {run_id} {callback}", token)
-            log(f"{where}: {event or error}")
+                with bodies.read(environ) as body:
+                    # Take in. No run is locked yet, so a large body delays nobody else.
+                    attempt = take_in(url, environ, body)
+                    target = attempt.target
+                    # Decide and store, under the run's lock and in one transaction.
+                    event, _, error, reply = service.callbacks.receive(attempt, seat)
+                    if (owner := attempt.token_owner) and hints.is_meant_for(owner, attempt):
+                        note_misaddressed(service, attempt, owner)
+                del attempt, body  # A delayed reply must not keep a large body in memory.
+            except RequestError as refused:
+                event, error, reply = None, refused.with_traceback(None), None
+
+            # Answer, as any fault of the run's says.
+            where = (
+                f"{target.profile} {target.run_id} {target.callback}" if target else request.path
+            )
+            log(f"{storable(where, token)}: {event or error}")
             if event and event.fault and event.fault.delay:
                 service.room.delay(event.fault.delay, client_has_left)
         if event and event.fault and event.fault.drop:
             environ[DROP_CONNECTION]()
         if error:
-            if error.code in ("unknown_run", "unknown_callback"):
+            # On a URL with no run's id, a 401 may belong to no run, and would leave no trace.
+            if error.code in ("unknown_run", "unknown_callback") or (
+                error.status == 401 and not target
+            ):
                 note_unmatched(service, error)
             return problem_reply(error, service.settings)
-        assert event
-        return accepted_reply(service.profiles[profile], event)
+        assert target
+        return accepted_reply(service.profiles[target.profile], reply)
 
-    @contextmanager
-    def take_in(
-        profile: str, run_id: str, callback: str, path: str | None, token: str | None
-    ) -> Iterator[Attempt]:
-        environ = request.environ
-        encoding = environ.get("HTTP_CONTENT_ENCODING")
-        requires = service.profiles[profile].callbacks[callback].requires if path else ()
-        # Waitress removes an extra slash from PATH_INFO, and other servers keep it.
-        starts = environ.get("REQUEST_URI", "")[:2], environ["PATH_INFO"][:2]
-        with bodies.read(environ) as body:
-            yield Attempt(
-                profile=profile,
-                run_id=run_id,
-                callback=callback,
-                token=token,
-                body=body,
-                payload=validators.read_payload(body, encoding, max_body, token, requires),
-                user_agent=environ.get("HTTP_USER_AGENT"),
-                content_type=environ.get("CONTENT_TYPE"),
-                on_its_path=path is not None,
-                trailing_slash=environ["PATH_INFO"].endswith("/") != (path or "").endswith("/"),
-                doubled_slash="//" in starts,
-                can_drop=DROP_CONNECTION in environ,
-            )
+    def take_in(url: Mapping[str, str], environ: Mapping[str, Any], body: bytes | None) -> Attempt:
+        headers = {name: environ[key] for name, key in _HEADERS.items() if key in environ}
+        sent = CallbackRequest(headers, body, max_body)
+        payload = sent.parse(exact=True)
+        if not isinstance(payload, Refusal):  # The rest would only take memory while it waits.
+            payload = {name: payload[name] for name in fields_in_use & payload.keys()}
+        if "place" not in url:
+            target = Target(url["profile"], url["callback"], url["run_id"], on_its_path=False)
+            return Attempt(target, sent, payload)
+        query = request.args.to_dict(flat=False) if environ.get("QUERY_STRING") else {}
+        route, target = addressing.choose(
+            service.store, places[url["place"]], url.get("run_id"), query, sent.token, payload
+        )
+        warnings = list(_url_warnings(route, environ))
+        return Attempt(target, sent, payload, warnings, can_drop=DROP_CONNECTION in environ)
 
     routes = Blueprint("callbacks", __name__)
-    for profile in service.profiles.values():
-        for callback in profile.callbacks:
-            path = profile.path(callback)
-            routes.post(
-                path.replace(RUN, "<run_id>"),
-                endpoint=f"{profile.name} {callback}",
-                defaults={"profile": profile.name, "callback": callback, "path": path},
-            )(receive)
+    for number, place in enumerate(places):
+        rule = place.replace(RUN, "<run_id>")
+        routes.post(rule, endpoint=str(number), defaults={"place": place})(receive)
     # A wrong profile or callback in the default form gets a reply that says what is right.
     routes.post("/<profile:profile>/runs/<run_id>/<callback>")(receive)
     return routes
 
 
-def accepted_reply(profile: Profile, event: Event) -> Response:
+def _fields_in_use(profiles: Mapping[str, Profile]) -> set[str]:
+    """The fields of a body that are checked or stored on the run."""
+    configured = (
+        name
+        for profile in profiles.values()
+        for callback in profile.callbacks.values()
+        for name in (*callback.requires, *callback.match)
+    )
+    return {
+        *REQUIRED_FIELDS,
+        *DIAGNOSTIC_FIELDS,
+        "type",
+        "callback_kind",
+        "caller_run_id",
+        *configured,
+    }
+
+
+def _url_warnings(route: Route, environ: Mapping[str, Any]) -> Iterator[WarningEntry]:
+    if environ["PATH_INFO"].endswith("/") != route.ends_with_slash:
+        detail = "The URL differs by a trailing slash. Use it exactly as it was given."
+        yield warning("trailing_slash", detail)
+    # Waitress removes an extra slash from PATH_INFO, and other servers keep it.
+    if "//" in (environ.get("REQUEST_URI", "")[:2], environ["PATH_INFO"][:2]):
+        detail = "The path starts with two slashes. Use the URL exactly as it was given."
+        yield warning("doubled_slash", detail)
+
+
+def accepted_reply(profile: Profile, body: object) -> Response:
     reply = Response(status=profile.accepted_status, content_type="application/json")
-    if not profile.answers_with_body:
-        del reply.content_type
-    elif profile.accepted_body is not None:
-        reply.set_data(jsontext.dumps(profile.accepted_body) + "\n")
+    if profile.answers_with_body:
+        reply.set_data(msgspec.json.encode(body) + b"\n")
     else:
-        ours = Accepted(event.status_after, event.effect, event.rule, event.mark, event.warnings)
-        reply.set_data(msgspec.json.encode(ours) + b"\n")
+        del reply.content_type
     return reply

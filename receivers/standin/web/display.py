@@ -6,10 +6,10 @@ import re
 from contextlib import suppress
 from datetime import datetime
 
+from flask import url_for
 from markupsafe import Markup
 
 from receivers.standin.records import RunRecord, now
-from receivers.support import tokens
 from receivers.support.text import cut, printable_lines, revealed
 
 _STRING = r'"(?:[^"\\]|\\.)*'
@@ -38,26 +38,29 @@ def exact(name: str) -> str:
 
 
 def message(words: str) -> Markup:
-    """One of our own messages, with `code` and "quoted values" set as code.
+    """One of our own messages, with `code` and "quoted values" set as code, and run `id` as a link.
 
     A quoted value came from a sender, so backticks inside it stay as they are.
     """
-    return Markup().join(
-        Markup("<code>{}</code>").format(revealed(part[1] or part[2]))
-        if part.lastindex
-        else part[0]
-        for part in _QUOTED_OR_CODE.finditer(words)
-    )
+    parts: list[str] = []
+    for part in _QUOTED_OR_CODE.finditer(words):
+        if not part.lastindex:
+            parts.append(part[0])
+            continue
+        code = Markup("<code>{}</code>").format(revealed(part[1] or part[2]))
+        if part[2] and words.endswith(" run ", 0, part.start()):
+            code = Markup('<a href="{}">{}</a>').format(url_for("pages.run", run_id=part[2]), code)
+        parts.append(code)
+    return Markup().join(parts)
 
 
-def body(start: bytes, size: int) -> str:
-    """The start of a body of `size` bytes. JSON is indented, and other text is left as it is."""
-    is_whole = len(start) == size
+def body(start: bytes, is_whole: bool) -> str:
+    """A body, or its start. JSON is indented, and other text is left as it is."""
     # Unless it is told that the text is whole, this decoder drops a character that was cut in two.
     decoded = codecs.getincrementaldecoder("utf-8-sig")("backslashreplace").decode(start, is_whole)
     if _is_json(decoded, is_whole):
         decoded = _indented(decoded)
-    return revealed(printable_lines(tokens.redact(decoded))) + ("" if is_whole else "…")
+    return revealed(printable_lines(decoded)) + ("" if is_whole else "…")
 
 
 def _is_json(source: str, is_whole: bool) -> bool:

@@ -8,9 +8,12 @@ from flask import Flask, Response, g, render_template, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from receivers.contract import jsontext
+from receivers.contract.refusal import Refusal
 from receivers.standin.errors import ControlError, ErrorReply, RequestError
-from receivers.standin.service import unmatched, validators
+from receivers.standin.records import Attempt, RunRecord
+from receivers.standin.service import unmatched
 from receivers.standin.service.operations import Service
+from receivers.standin.service.reception import storable
 from receivers.standin.settings import MAX_CONTROL_BODY
 from receivers.standin.web import guard, intake
 from receivers.standin.web.replies import problem_reply, public_url
@@ -57,9 +60,22 @@ def register(app: Flask, service: Service, log: Callable[[str], None]) -> None:
         return refuse(ErrorReply("internal_error", "The receivers failed. Their log says why."))
 
 
-def note_unmatched(service: Service, error: ErrorReply) -> None:
+def note_unmatched(service: Service, error: Refusal) -> None:
     with suppress(RequestError):  # The error stands even when the database is down.
         unmatched.note(service, _stray(), error, public_url(service.settings))
+
+
+def note_misaddressed(service: Service, attempt: Attempt, owner: RunRecord) -> None:
+    """Tell the run whose token a request has that the request went to another run's URL."""
+    body = attempt.payload if isinstance(attempt.payload, dict) else {}
+    with suppress(RequestError):
+        unmatched.note_misaddressed(
+            service,
+            _stray()._replace(body=body),
+            attempt.target,
+            owner,
+            public_url(service.settings),
+        )
 
 
 def _went_astray(service: Service, error: ErrorReply) -> bool:
@@ -102,4 +118,4 @@ def _token() -> str | None:
 
 def _request_line() -> str:
     method, path = (tokens.redact(text, _token()) for text in (request.method, request.path))
-    return f"{validators.storable(method, None)} {quote(path, 300)}"
+    return f"{storable(method, None)} {quote(path, 300)}"

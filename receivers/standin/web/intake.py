@@ -9,9 +9,9 @@ import msgspec
 from flask import g, request
 
 from receivers.contract import jsontext
-from receivers.control.api import FieldError
+from receivers.contract.refusal import FieldError
+from receivers.contract.request import body_too_large, is_json, malformed_json
 from receivers.standin.errors import ControlError
-from receivers.standin.service import validators
 from receivers.standin.service.turns import Turns
 from receivers.standin.settings import CLIENT_SOCKET, MAX_CONTROL_BODY
 from receivers.support import hints, tokens
@@ -76,19 +76,19 @@ def tokens_sent() -> list[str]:
 
 
 def control_body(shape: type[Shape]) -> Shape:
-    if not validators.is_json(request.content_type):  # Any web page can post the other types.
+    if not is_json(request.content_type):  # Any web page can post the other types.
         raise ControlError(
             "unsupported_media_type",
             f"Content-Type is {quote(request.content_type)}. Send application/json.",
         )
     with Bodies(MAX_CONTROL_BODY).read(request.environ) as body:
         if body is None:
-            raise ControlError("body_too_large", validators.body_too_large(MAX_CONTROL_BODY))
+            raise ControlError("body_too_large", body_too_large(MAX_CONTROL_BODY))
     g.control_body = body  # If this call is refused, it may turn out to be a misdirected callback.
     try:
         document = jsontext.parse(body)
     except jsontext.MalformedJson as error:
-        raise ControlError("malformed_json", validators.malformed_json(error)) from None
+        raise ControlError("malformed_json", malformed_json(error)) from None
     if not isinstance(document, dict):
         raise ControlError("invalid_request", "The body is not an object. Send a JSON object.")
     g.control_document = document

@@ -9,7 +9,8 @@ import msgspec
 
 from receivers import __version__
 from receivers.contract import samples
-from receivers.contract.profile import Callback, Profile
+from receivers.contract.profile import Callback, Profile, split_path
+from receivers.contract.refusal import PROBLEM_JSON
 from receivers.contract.rules import CALLBACK_KINDS, REJECTIONS, Mark
 from receivers.control import api
 from receivers.standin.errors import ERRORS
@@ -53,7 +54,7 @@ _CONTROL = [
     _Call("delete", _RUN, "delete_run", "Remove a run and its events", 204),
     _Call("get", f"{_RUN}/events", "list_events", "List a run's attempts, oldest first", 200,
           api.EventPage, query=api.PageQuery),
-    _Call("get", f"{_RUN}/events/{{seq}}/body", "get_body", "Read a body as it was sent", 200,
+    _Call("get", f"{_RUN}/events/{{seq}}/body", "get_body", "Read a body, with tokens masked", 200,
           bytes, errors=["unknown_event"]),
     _Call("get", f"{_RUN}/wait", "wait", "Wait for a run to close", 200, api.WaitResult,
           query=api.WaitQuery),
@@ -90,7 +91,8 @@ def document(
         operation.update(tags=[tag], security=security)
         if call.declared:
             operation["responses"]["default"] = _refusal(["injected_fault"], schemas)
-        paths.setdefault(call.path, {})[call.method] = operation
+        methods = paths.setdefault(call.path.partition("?")[0], {})
+        methods[call.method] = _either(methods.get(call.method), operation)
 
     fields = {name: schema["properties"] for name, schema in schemas.components.items()}
     fields["NewRun"]["profile"] = {"enum": list(profiles)}
@@ -120,7 +122,7 @@ def document(
 def _calls(profiles: Mapping[str, Profile]) -> Iterator[tuple[str, list[Any], _Call]]:
     for name, profile in profiles.items():
         for callback, role in profile.roles.items():
-            reply = api.Accepted if profile.accepted_body is None else Any
+            reply = Any if profile.replies else api.Accepted
             call = _Call(
                 "post",
                 profile.path(callback, "{id}"),
@@ -144,9 +146,20 @@ def _calls(profiles: Mapping[str, Profile]) -> Iterator[tuple[str, list[Any], _C
 
 
 def _operation(call: _Call, schemas: _Schemas) -> dict[str, Any]:
+    place, query = split_path(call.path)
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": schemas.of(_PATH_TYPES[name])}
-        for name in re.findall(r"\{(\w+)\}", call.path)
+        for name in re.findall(r"\{(\w+)\}", place)
+    ]
+    parameters += [
+        {
+            "name": name,
+            "in": "query",
+            "required": True,
+            "schema": {"type": "string"},
+            "example": value.replace("{id}", "gwr_1"),
+        }
+        for name, value in query.items()
     ]
     if call.query:
         parameters += [
@@ -172,9 +185,30 @@ def _operation(call: _Call, schemas: _Schemas) -> dict[str, Any]:
     media = content["content"]["application/json"]
     if call.sample:
         media["example"] = call.sample
-    if call.declared and call.declared.requires:
-        media["schema"] = {"allOf": [media["schema"], {"required": list(call.declared.requires)}]}
+    if call.declared and (required := [*call.declared.requires, *call.declared.match]):
+        fixed = {name: {"const": value} for name, value in call.declared.match.items()}
+        configured = {"required": list(dict.fromkeys(required)), "properties": fixed}
+        media["schema"] = {"allOf": [media["schema"], configured]}
     return operation | {"requestBody": {"required": True} | content}
+
+
+def _either(earlier: dict[str, Any] | None, operation: dict[str, Any]) -> dict[str, Any]:
+    """OpenAPI allows one POST for each path, so callbacks that share a path are joined."""
+    if earlier is None:
+        return operation
+    earlier["summary"] += f", or {operation['summary']}"
+    earlier["tags"] = list(dict.fromkeys(earlier["tags"] + operation["tags"]))
+    earlier["responses"] = operation["responses"] | earlier["responses"]
+    first, second = ({p["name"]: p for p in each["parameters"]} for each in (earlier, operation))
+    earlier["parameters"] = [
+        each | {"required": name in first and name in second and first[name]["required"]}
+        for name, each in (second | first).items()
+    ]
+    media, other = (
+        each["requestBody"]["content"]["application/json"] for each in (earlier, operation)
+    )
+    media["schema"] = {"anyOf": [media["schema"], other["schema"]]}
+    return earlier
 
 
 def _not_null(schema: dict[str, Any]) -> dict[str, Any]:
@@ -187,4 +221,4 @@ def _refusal(
 ) -> dict[str, Any]:
     marks = {code: red_lines if ERRORS[code].red_line else "assumed" for code in codes}
     lines = [f"- `{code}` ({marks[code]}): {ERRORS[code].when}" for code in codes]
-    return {"description": "\n".join(lines)} | schemas.content(api.Problem, api.PROBLEM_JSON)
+    return {"description": "\n".join(lines)} | schemas.content(api.Problem, PROBLEM_JSON)

@@ -26,8 +26,7 @@ def playground(settings: Settings, profiles: Mapping[str, Profile]) -> Playgroun
     def answer(profile: Profile, decision: Decision) -> Response:
         if decision.error:
             return problem_reply(decision.error, settings)
-        assert decision.event
-        return accepted_reply(profile, decision.event)
+        return accepted_reply(profile, decision.reply)
 
     return Playground(profiles, (REASON_KIND, *settings.reason_kinds), settings.max_body, answer)
 

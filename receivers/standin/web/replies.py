@@ -8,8 +8,8 @@ from flask import Response, request
 from werkzeug.wsgi import wrap_file
 
 from receivers.contract import jsontext
-from receivers.control.api import PROBLEM_JSON
-from receivers.standin.errors import ErrorReply, Overloaded
+from receivers.contract.refusal import PROBLEM_JSON, Refusal
+from receivers.standin.errors import Overloaded
 from receivers.standin.settings import Settings
 
 SMALL_REPLY = 256 * 1024
@@ -39,16 +39,12 @@ def bytes_reply(body: bytes, content_type: str, status: int = 200) -> Response:
     return Response(content, status, headers, content_type=content_type, direct_passthrough=True)
 
 
-def problem_reply(error: ErrorReply, settings: Settings) -> Response:
+def problem_reply(error: Refusal, settings: Settings) -> Response:
     body = jsontext.dumps(error.problem(public_url(settings))) + "\n"
     reply = Response(body, error.status, error.headers, content_type=PROBLEM_JSON)
     reply.headers["X-Content-Type-Options"] = "nosniff"
-    if error.status == 401:
-        # RFC 6750 section 3.1: no error code for a request that sent no token.
-        reason = ', error="invalid_token"' if error.code == "invalid_token" else ""
-        reply.headers.add("WWW-Authenticate", f'Bearer realm="receivers"{reason}')
-        if error.code == "admin_token_required":  # This makes a browser ask for the token.
-            reply.headers.add("WWW-Authenticate", 'Basic realm="receivers"')
+    if error.code == "admin_token_required":  # This makes a browser ask for the token.
+        reply.headers.add("WWW-Authenticate", 'Basic realm="receivers"')
     elif error.status == 405:
         reply.headers.setdefault("Allow", "POST")
     return reply

@@ -10,7 +10,7 @@ from receivers.contract.rules import INITIAL_STATUS
 from receivers.control.api import Event, NewRun, PageQuery, Unmatched
 from receivers.control.curl import curl_line
 from receivers.standin.records import RunRecord
-from receivers.standin.service.operations import Service
+from receivers.standin.service.operations import Service, masked
 from receivers.standin.service.reception import MAX_UNAUTHENTICATED_EVENTS
 from receivers.standin.store import Store
 from receivers.standin.web import control
@@ -92,7 +92,7 @@ def add_views(pages: Blueprint, service: Service) -> None:
             path=path,
             query=query,
             timeline=timeline,
-            bodies=store.body_starts(run, [event.seq for event in timeline.events], BODY_PREVIEW),
+            previews=_previews(store, run, timeline.events),
             unlisted=max(run.unauthenticated - MAX_UNAUTHENTICATED_EVENTS, 0),
             listed_at_most=MAX_UNAUTHENTICATED_EVENTS,
             unmatched=astray(run),
@@ -100,6 +100,19 @@ def add_views(pages: Blueprint, service: Service) -> None:
             token=token,
             curl=token and profile and curl_line(control.with_token(service, run, token)),
         )
+
+
+def _previews(store: Store, run: RunRecord, events: list[Event]) -> dict[int, tuple[bytes, bool]]:
+    """The start of each event's body, and whether that is all of it."""
+    # More is read than is shown, so that a token at the cut is still recognised.
+    starts = store.body_starts(run, [event.seq for event in events], 3 * BODY_PREVIEW)
+    previews = {}
+    for event in events:
+        if start := starts.get(event.seq):
+            shown = masked(start, run)
+            is_whole = len(start) == event.body_size and len(shown) <= BODY_PREVIEW
+            previews[event.seq] = shown[:BODY_PREVIEW], is_whole
+    return previews
 
 
 def _timeline(store: Store, run: RunRecord, query: TimelineQuery) -> Timeline:

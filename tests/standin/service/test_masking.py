@@ -1,14 +1,15 @@
 """Tokens are hidden wherever we can tell them, and other text is left as it was sent."""
 
+import json
 import subprocess
 
 import pytest
-from sqlalchemy import text
+from sqlalchemy import select, text
 
 from receivers.client import Client
 from receivers.server import Server
 from receivers.standin.store.database import open_database
-from receivers.standin.store.tables import metadata
+from receivers.standin.store.tables import events, metadata
 from tests.helpers import post, problem, request, serving
 
 
@@ -32,8 +33,7 @@ def test_no_token_is_echoed_stored_or_logged(database):
         said.append(server.stderr.read())
     with open_database(database).engine.connect() as connection:
         for table in metadata.tables.values():
-            # A body is the sender's own, and is kept byte for byte.
-            names = ", ".join(column.name for column in table.c if column.name != "body")
+            names = ", ".join(column.name for column in table.c)
             said.append(connection.execute(text(f"SELECT {names} FROM {table.name}")).all())
     everything = "".join(
         str(tuple(map(tuple, each)) if isinstance(each, list) else each) for each in said
@@ -41,6 +41,49 @@ def test_no_token_is_echoed_stored_or_logged(database):
     assert "<token>" in everything
     for token in (minted.token, "chosen-secret", "svc-secret"):
         assert token not in everything
+
+
+CURL = "curl -H 'Authorization: Bearer {}' failed.\n{}. token={}&a=1"
+
+
+@pytest.mark.parametrize("token", [None, "a-chosen+token/1="])
+@pytest.mark.parametrize("callback", ["result", "platform_terminal", "refused", "malformed", "faulted"])  # fmt: skip
+def test_a_token_in_any_body_is_masked_before_it_is_stored(
+    new_run, client, server, token, callback
+):
+    run, other = new_run(token=token, faults=[{"status": 503}] * (callback == "faulted")), new_run()
+    secrets = (run.token, "svc-secret-token", other.token)
+
+    def body(*tokens):
+        fields = run.samples["platform_terminal"] | {"terminal_summary": CURL.format(*tokens)}
+        text = json.dumps(fields | ({"state": "done"} if callback == "refused" else {}))
+        return text[: -1 if callback == "malformed" else None].encode()
+
+    post(run, "result" if callback == "result" else "platform_terminal", body(*secrets))
+    [event] = client.events(run.id)
+    assert "token_in_body" in [warning.code for warning in event.warnings]
+    stored = client.event_body(run.id, 1)
+    assert (stored, event.body_size) == (body(*["<token>"] * 3), len(stored))
+    for path in (f"/runs/{run.id}", f"/_control/runs/{run.id}"):
+        shown = request("GET", server.url + path).data.decode()
+        assert not [secret for secret in secrets if secret in shown]
+
+
+@pytest.mark.parametrize("padding", [0, 4050, 65_490, 600_000], ids="at {}".format)
+def test_a_body_of_an_earlier_release_stays_whole_and_is_shown_masked(
+    own_server, database, padding
+):
+    client = Client(own_server.url)
+    run = client.create_run("mb", token="chosen/secret-of-some-length")
+    post(run, "result")
+    old = json.dumps({"log": f"{'x' * padding} Bearer {run.token} {'y' * padding}"}).encode()
+    with open_database(database).engine.begin() as connection:
+        connection.execute(events.update().values(body=old, body_size=len(old)))
+    assert client.event_body(run.id, 1) == old.replace(run.token.encode(), b"<token>")
+    for path in (f"/runs/{run.id}", f"/_control/runs/{run.id}"):
+        assert b"chosen" not in request("GET", own_server.url + path).data
+    with open_database(database).engine.connect() as connection:
+        assert connection.scalar(select(events.c.body)) == old
 
 
 def test_a_token_deep_in_a_diagnostic_or_in_an_encoding_is_masked(client, run):

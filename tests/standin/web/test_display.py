@@ -10,16 +10,18 @@ TEXT = '任务 "a\\u4efb" 😀 👩‍💻 ❤️\n'
 @pytest.mark.parametrize("ensure_ascii", [True, False])
 def test_a_body_that_is_cut_anywhere_shows_the_start_of_the_whole(ensure_ascii):
     data = json.dumps({"text": TEXT, "n": [1.5, True]}, ensure_ascii=ensure_ascii).encode()
-    whole = display.body(data, len(data))
+    whole = display.body(data, True)
     assert json.dumps(TEXT, ensure_ascii=False) in whole
     for size in range(1, len(data)):
-        assert whole.startswith(display.body(data[:size], len(data)).removesuffix("…")), size
+        assert whole.startswith(display.body(data[:size], size == len(data)).removesuffix("…")), (
+            size
+        )
 
 
 @pytest.mark.parametrize("text", ["the  task, failed: 1", "[INFO] a,  b", "{a:  b, c}", "  x\n y"])
 @pytest.mark.parametrize("missing", [0, 100])
 def test_a_body_that_is_not_json_keeps_its_spaces(text, missing):
-    assert display.body(text.encode(), len(text) + missing).removesuffix("…") == text
+    assert display.body(text.encode(), not missing).removesuffix("…") == text
 
 
 @pytest.mark.parametrize("extra", [" ", "\xa0", "\u3000", "\u200b", "\u200d", "\ufeff", "\xad", "\u3164", "\U000e0041"])  # fmt: skip

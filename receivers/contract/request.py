@@ -1,0 +1,67 @@
+"""Read a callback's headers and body. This needs no run, so it can be done before the lock."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from receivers.contract import jsontext
+from receivers.contract.refusal import Refusal
+from receivers.contract.rules import MAX_BODY
+from receivers.support import tokens
+from receivers.support.text import quote
+
+
+class Headers(Protocol):
+    """Any mapping, or a web framework's headers."""
+
+    def items(self) -> Iterable[tuple[str, str]]: ...
+
+
+class CallbackRequest:
+    """Everything here is untrusted input. `body` is None if it is over the limit."""
+
+    def __init__(self, headers: Headers, body: bytes | None, max_body: int = MAX_BODY) -> None:
+        fields = {name.lower(): value for name, value in headers.items()}
+        self.token = tokens.bearer(fields.get("authorization"))
+        self.user_agent = fields.get("user-agent")
+        self.content_type = fields.get("content-type")
+        self.body = bytes(body) if body is not None and len(body) <= max_body else None
+        self._encoding = fields.get("content-encoding")
+        self._max_body = max_body
+
+    def parse(self, *, exact: bool = False) -> dict[str, Any] | Refusal:
+        """The body as an object, or why it cannot be read."""
+        if self.body is None:
+            return Refusal("body_too_large", body_too_large(self._max_body))
+        if self._encoding and self._encoding.strip().lower() != "identity":
+            sent = quote(tokens.redact(self._encoding, self.token))
+            return Refusal(
+                "unsupported_encoding",
+                f'Content-Encoding is {sent}, and only "identity" is allowed. '
+                "Send the body uncompressed.",
+            )
+        try:
+            document = jsontext.parse(self.body, exact=exact)
+        except jsontext.TooManyValues as error:
+            return Refusal("body_too_large", f"The body {error}. Send a link to so much data.")
+        except jsontext.MalformedJson as error:
+            return Refusal("malformed_json", malformed_json(error))
+        if not isinstance(document, dict):
+            # A string may hold anything, a token included, so only its kind is named.
+            sent = "a string" if isinstance(document, str) else quote(document)
+            return Refusal("invalid_payload", f"The body is {sent}. Send a JSON object.")
+        return document
+
+
+def body_too_large(max_body: int) -> str:
+    return f"The body is over the limit of {max_body:,} bytes. Cut long text, or send a link to it."
+
+
+def malformed_json(error: jsontext.MalformedJson) -> str:
+    return f"The body {error}. Send one whole JSON object, in UTF-8."
+
+
+def is_json(content_type: str | None) -> bool:
+    media_type = (content_type or "").partition(";")[0].strip().lower()
+    return media_type == "application/json" or (
+        media_type.startswith("application/") and media_type.endswith("+json")
+    )

@@ -1,0 +1,77 @@
+"""What the stand-in adds to the contract's refusals, to help whoever is building a sender."""
+
+from receivers.contract.profile import Profile
+from receivers.contract.refusal import Refusal
+from receivers.standin.records import Attempt, RunRecord
+from receivers.support import tokens
+from receivers.support.text import quote
+
+_DECOYS = {"parent_task_id": "the parent task id", "job_id": "the job id"}
+
+
+def added_to(refusal: Refusal, run: RunRecord, attempt: Attempt) -> Refusal:
+    if hint := _hint(refusal, run, attempt):
+        refusal.detail = f"{refusal.detail} {hint}"
+    return refusal
+
+
+def _hint(refusal: Refusal, run: RunRecord, attempt: Attempt) -> str | None:
+    token, payload = attempt.request.token, attempt.payload
+    bind = f"PATCH /_control/runs/{run.id}"
+    if refusal.code == "invalid_token" and token:
+        is_service_token = tokens.matches(token, run.decoys.get("service_token"))
+        return "Here you sent the service token." if is_service_token else None
+    if any(error.code == "unknown_reason_kind" for error in refusal.errors):
+        return "If the real receiver takes this kind, add it with --reason-kind."
+    if refusal.code == "task_not_bound":
+        return f"To bind the run to its task, use {bind}."
+    if refusal.code == "task_id_mismatch" and not isinstance(payload, Refusal):
+        for decoy, words in _DECOYS.items():
+            if run.decoys.get(decoy) == payload["task_id"]:
+                return f"Here you sent {words}."
+        return (
+            f"If the sender makes up its own id, tell the run first: {bind} (an adapter's "
+            "control_url), or run.bind(task_id) in pytest."
+        )
+    return None
+
+
+def unknown_run(run: RunRecord | None, attempt: Attempt) -> Refusal:
+    target, token = attempt.target, attempt.request.token
+    whose = f" It belongs to {run.profile}." if run else ""
+    if run and run.profile == target.profile:
+        whose = " That profile is not configured. Start the receivers with its --config."
+    return Refusal(
+        "unknown_run",
+        f"There is no run {quote(tokens.redact(target.run_id, token))} in the profile "
+        f"{quote(tokens.redact(target.profile, token))}.{whose} Post to a URL from the run's "
+        "callbacks.",
+    )
+
+
+def moved(profile: Profile, run: RunRecord, attempt: Attempt) -> Refusal:
+    callback = attempt.target.callback
+    return Refusal(
+        "unknown_callback",
+        f"{profile.title} does not take {callback} at this path. "
+        f"Post to {profile.path(callback, run.id)}.",
+    )
+
+
+def is_meant_for(owner: RunRecord, attempt: Attempt) -> bool:
+    """The request has this run's token. Do the ids in its body, if it has any, agree?"""
+    body = {} if isinstance(attempt.payload, Refusal) else attempt.payload
+    ids = {"caller_run_id": owner.id, "task_id": owner.task_id}
+    return all(value is None or body.get(name) in (None, value) for name, value in ids.items())
+
+
+def another_runs_token(owner: RunRecord, attempt: Attempt) -> str:
+    if is_meant_for(owner, attempt):
+        return (
+            f"This request seems meant for run `{owner.id}`: it has that run's token, but it was "
+            "posted to this run's URL. Post each callback to its own run's URL."
+        )
+    return (
+        f"This request has the token of run `{owner.id}`, but not that run's ids. Send each "
+        "callback with its own run's token."
+    )
