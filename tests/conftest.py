@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -15,6 +16,11 @@ POSTGRES = os.environ.get("RECEIVERS_TEST_POSTGRES")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Container images often forbid bytecode files. Each of the hundreds of processes that the tests
+# start would then compile all of its imports again, which takes most of its time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # A developer's own settings must not point a test at their server or database.
 for name in list(os.environ):

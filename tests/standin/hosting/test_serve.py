@@ -133,7 +133,7 @@ def test_the_port_variable_of_a_kubernetes_service_is_ignored_with_a_warning(mon
 
 
 def refusal(*arguments, **options):
-    done = cli("serve", "--port", 0, *arguments, **options)
+    done = cli("serve", *arguments, env={"RECEIVERS_PORT": "0"}, **options)
     assert (done.returncode, done.stdout) == (1, "")
     [line] = done.stderr.splitlines()
     return line
