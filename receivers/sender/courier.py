@@ -23,7 +23,9 @@ PER_DESTINATION = 100
 SHARED = 400
 TOTAL = 800  # Each is a socket, and a process may usually have 1,024.
 
-_FINISH_SECONDS = 3  # After a stop, open attempts get this long, and then the database does.
+# A supervisor commonly sends SIGKILL 10 s after SIGTERM.
+_FINISH_SECONDS = 3  # After a stop, open attempts get this long to end by themselves.
+_STOP_SECONDS = 8
 
 log = logging.getLogger("receivers.sender")
 
@@ -73,7 +75,7 @@ class Courier:
             while not (stopped() or working.done()):
                 await asyncio.wait([working], timeout=self._poll_seconds)
             try:
-                await asyncio.wait_for(working, 2 * _FINISH_SECONDS)
+                await asyncio.wait_for(working, _STOP_SECONDS)
             except TimeoutError:
                 log.warning("The database does not answer. Held notices return with their lease.")
 

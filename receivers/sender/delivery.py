@@ -55,6 +55,8 @@ class Poster:
         ca_file: str | os.PathLike[str] | None = None,
         use_proxies: bool = True,
     ) -> None:
+        for pattern in allowed_hosts:
+            urls.check_pattern(pattern)
         self.policy = policy
         self._allowed_hosts = allowed_hosts
         self._tls = _trusting(ca_file) if ca_file else True
@@ -244,8 +246,8 @@ def _refusal(reply: aiohttp.ClientResponse, content: bytes) -> str:
     code, detail = reply.reason, content.decode(errors="replace").strip()
     with suppress(ValueError, RecursionError):
         match json.loads(content):
-            case {"code": str(code), "detail": str(detail)}:
-                pass
+            case {"code": str(), "detail": str()} as problem:
+                code, detail = problem["code"], problem["detail"]
     if 300 <= reply.status < 400 and (location := reply.headers.get("Location")):
         detail = f'The redirect to "{urls.shown(location, "")}" was not followed.'
     return f"{reply.status} {code}: {detail}" if detail else f"{reply.status} {code}"

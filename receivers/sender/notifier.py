@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from receivers.contract.notice import Ending, body
 from receivers.contract.rules import DIAGNOSTIC_FIELDS
+from receivers.sender.urls import masked
 from receivers.support.text import quote
-from receivers.support.tokens import redact
 
 # In bytes of JSON. Together they keep a body under 64 KiB, with room for the ids.
 _SUMMARY_BYTES = 56 * 1024
@@ -32,7 +32,7 @@ def notice(ending: Ending, caller_run_id: str | None, token: str) -> dict[str, s
         if text := fields[name]:
             limit = _SUMMARY_BYTES if name == "terminal_summary" else _WORD_BYTES
             # no-secrets: a stack trace may quote a request. Mask first, or a cut could split it.
-            fields[name] = _shortened(storable(redact(text, token)), limit)
+            fields[name] = _shortened(masked(storable(text), token), limit)
     return fields
 
 

@@ -42,7 +42,9 @@ def next_wait(failure: Undelivered, attempts: int, elapsed: float, policy: Polic
     """The seconds until the next attempt, or None to give up."""
     if not failure.retryable or elapsed >= policy.retry_for:
         return None
-    backoff = min(policy.first_wait * 2.0 ** min(attempts - 1, 64), policy.longest_wait)
+    doubled = policy.first_wait * 2.0 ** min(attempts - 1, 64)
+    # A resend sets `elapsed` back to 0, and so the waits become short again.
+    backoff = min(doubled, policy.first_wait + max(elapsed, 0), policy.longest_wait)
     # The jitter keeps notices that failed together from coming back together.
     jittered = backoff * random.uniform(0.75, 1)
     return max(jittered, min(failure.retry_after, policy.longest_retry_after))

@@ -18,7 +18,7 @@ from receivers.sender import delivery
 from receivers.sender.courier import Courier
 from receivers.sender.delivery import Poster
 from receivers.sender.outbox import Outbox
-from receivers.sender.retries import Policy
+from receivers.sender.retries import Policy, Undelivered
 from receivers.sender.store import Store
 
 _SECONDS_TO_SEND = 0.5  # By then a request has reached the receiver, which holds its reply back.
@@ -69,8 +69,10 @@ def _work_until_killed(store: Store, policy: Policy, crash: CrashPoint) -> bool:
     if child := os.fork():
         return os.WIFSIGNALED(os.waitpid(child, 0)[1])
     try:
+        if crash == "before-send":
+            _die()
         # The next worker has to wait for this one's lease, which follows from its timeout.
-        _drain(store, _DoomedPoster(replace(policy, timeout=1.5 * _SECONDS_TO_SEND), crash))
+        _drain(store, _DoomedPoster(replace(policy, timeout=1.2 * _SECONDS_TO_SEND), crash))
     finally:
         os._exit(0)
 
@@ -78,15 +80,17 @@ def _work_until_killed(store: Store, policy: Policy, crash: CrashPoint) -> bool:
 class _DoomedPoster(Poster):
     def __init__(self, policy: Policy, crash: CrashPoint) -> None:
         super().__init__(policy)
-        self._crash, self._has_tried = crash, False
+        self._crash = crash
 
     async def attempt(self, url: str, token: str, data: str) -> bytes:
-        if self._crash == "before-send" or self._has_tried:
-            _die()
+        later = asyncio.get_running_loop().call_later
         if self._crash == "during-send":
-            asyncio.get_running_loop().call_later(_SECONDS_TO_SEND, _die)
-        self._has_tried = True
-        return await super().attempt(url, token, data)
+            later(_SECONDS_TO_SEND, _die)
+        try:
+            return await super().attempt(url, token, data)
+        except Undelivered:
+            later(self.policy.first_wait / 2, _die)
+            raise
 
 
 def _die() -> None:

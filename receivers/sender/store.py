@@ -13,10 +13,12 @@ from sqlalchemy import (
     URL,
     ColumnElement,
     Connection,
+    Delete,
     Double,
     Engine,
     Integer,
     MetaData,
+    Update,
     bindparam,
     create_engine,
     func,
@@ -28,9 +30,11 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from receivers.contract.notice import Ending
 from receivers.sender import urls
+from receivers.sender.health import OVERDUE_SECONDS, Health
+from receivers.sender.notifier import storable
 from receivers.sender.outbox import TABLE, Enqueued, Outbox, clock
 from receivers.support.errors import SetupError
-from receivers.support.text import printable
+from receivers.support.text import printable, quote
 
 _PAGE = 1000
 # With these, a server that has gone away without a word is noticed within 20 s.
@@ -53,10 +57,11 @@ _WORKER_SETTINGS = {
     "enable_sort": "off",
     "jit": "off",
 }
+_OVERWRITE_DELETED = "PRAGMA secure_delete = ON"  # Or the token would stay in SQLite's file.
 _WORKER_SETUP = {
     "postgresql": "SELECT "
     + ", ".join(f"set_config('{name}', '{to}', true)" for name, to in _WORKER_SETTINGS.items()),
-    "sqlite": "PRAGMA secure_delete = ON",  # Overwrite a delivered notice's token.
+    "sqlite": _OVERWRITE_DELETED,
 }
 
 
@@ -92,17 +97,6 @@ class Listed(NamedTuple):
     due_at: float | None
     attempts: int
     last_error: str | None
-
-
-class Counts(NamedTuple):
-    """The three ages are in seconds, and None if there is no such notice."""
-
-    pending: int
-    dead: int
-    overdue: int
-    oldest: float | None  # Of the pending notices.
-    longest_due: float | None  # How long a notice has been ready for a worker.
-    last_attempt: float | None
 
 
 def open_outbox(database: str | URL | Engine, *, schema: str | None = None) -> "Store":
@@ -144,9 +138,23 @@ class Store:
 
     def check(self) -> None:
         with self.transaction() as connection:
-            if not inspect(connection).has_table(TABLE, self._table.schema):
+            found = inspect(connection)
+            if not found.has_table(TABLE, self._table.schema):
+                for schema in found.get_schema_names():
+                    if found.has_table(TABLE, schema):
+                        raise SetupError(
+                            f"The database {self.name} has its outbox table in the schema "
+                            f"{quote(schema)}. Name it with --schema, or put it on the search_path."
+                        )
                 raise _no_table(self.name)
             connection.execute(select(self._table).limit(0))
+            if connection.dialect.name == "postgresql":
+                encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+                if encoding not in ("UTF8", "SQL_ASCII"):
+                    raise SetupError(
+                        f"The database {self.name} has the encoding {encoding}, which cannot hold "
+                        "every receiver's error message. The outbox needs UTF8."
+                    )
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -265,25 +273,12 @@ class Store:
                 yield notice._replace(url=urls.shown(notice.url, token))
             query = first.where(row.task_id > page[-1].task_id)
 
-    def missing(self, task_ids: Collection[str]) -> list[str]:
-        """Those of the tasks that have no notice here."""
-        with self.transaction() as connection:
-            query = select(self._table.c.task_id)
-            found = {
-                task_id
-                for chosen in self._chosen(task_ids)
-                for task_id in connection.scalars(query.where(chosen))
-            }
-        return [task_id for task_id in task_ids if task_id not in found]
-
     def resend(
         self, task_ids: Collection[str] = (), *, dead: bool = False, host: str | None = None
-    ) -> int:
-        """Make the notices that meet every given condition due, with their retries begun anew."""
+    ) -> set[str]:
+        """Make the notices that meet every given condition due. Returns their task ids."""
         row = self._table.c
-        update = self._table.update().values(
-            due_at=self._now, lease=None, attempts=0, first_attempt_at=None
-        )
+        update = self._table.update().values(due_at=self._now, lease=None, first_attempt_at=None)
         with self.transaction() as connection:
             if dead:
                 update = update.where(row.due_at.is_(None))
@@ -292,34 +287,39 @@ class Store:
                 named = [each for each in known if urls.names(host, each)]
                 update = update.where(row.destination.in_(named))
             updates = [update.where(chosen) for chosen in self._chosen(task_ids)] or [update]
-            return sum(connection.execute(each).rowcount for each in updates)
+            return self._change(connection, updates)
 
-    def drop(self, task_ids: Collection[str]) -> int:
+    def drop(self, task_ids: Collection[str]) -> set[str]:
+        """Remove these tasks' notices. Returns the ids of the tasks that had one."""
         with self.transaction() as connection:
             if connection.dialect.name == "sqlite":
-                connection.exec_driver_sql(_WORKER_SETUP["sqlite"])
-            deletes = map(self._table.delete().where, self._chosen(task_ids))
-            return sum(connection.execute(each).rowcount for each in deletes)
+                connection.exec_driver_sql(_OVERWRITE_DELETED)
+            return self._change(connection, map(self._table.delete().where, self._chosen(task_ids)))
 
-    def counts(self, overdue_after: float) -> Counts:
+    def health(self, overdue_after: float = OVERDUE_SECONDS) -> Health:
         row, now = self._table.c, self._now
         is_pending = row.due_at.is_not(None)
         query = select(
-            func.count(row.due_at),
+            func.count().filter(is_pending),
             func.count().filter(~is_pending),
-            func.count().filter(is_pending, row.created_at < now - overdue_after),
+            func.count().filter(is_pending, row.created_at <= now - overdue_after),
+            func.count().filter(row.lease.is_not(None), row.due_at > now),
             now - func.min(row.created_at).filter(is_pending),
             now - func.min(row.due_at).filter(row.due_at <= now),
             now - func.max(row.last_attempt_at),
         )
         with self.transaction() as connection:
-            return Counts._make(connection.execute(query).one())
+            return Health._make(connection.execute(query).one())
 
     def _chosen(self, task_ids: Iterable[str]) -> Iterator[ColumnElement[bool]]:
-        """A statement can take only so many parameters."""
-        left = iter(task_ids)
+        """One condition for each page of ids, since a statement takes only so many parameters."""
+        left = map(storable, task_ids)
         while page := list(islice(left, _PAGE)):
             yield self._table.c.task_id.in_(page)
+
+    def _change(self, connection: Connection, statements: Iterable[Update | Delete]) -> set[str]:
+        changes = (each.returning(self._table.c.task_id) for each in statements)
+        return {task_id for change in changes for task_id in connection.scalars(change)}
 
 
 def _engine(address: str | URL) -> Engine:
@@ -327,6 +327,8 @@ def _engine(address: str | URL) -> Engine:
         url = make_url(address)
     except (ArgumentError, ValueError):
         url = URL.create("unreadable")  # The address is not shown, as it may hold a password.
+    if "@" in (url.host or ""):  # Otherwise a part of the password would be shown as the host.
+        raise SetupError("In the database's URL, write each @ of the password as %40.")
     options = {}
     if url.get_backend_name() == "sqlite":
         url = url.set(drivername="sqlite")

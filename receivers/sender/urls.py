@@ -1,4 +1,4 @@
-"""Which URLs and tokens may be sent, and how a URL is shown. Callers choose them, not we."""
+"""Which URLs and tokens may be sent, and how a URL is shown. They come from callers."""
 
 import ipaddress
 import re
@@ -8,12 +8,13 @@ from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
-from receivers.support.text import cut, printable
-from receivers.support.tokens import redact
+from receivers.support.errors import SetupError
+from receivers.support.text import cut, printable, quote
+from receivers.support.tokens import HIDDEN, redact
 
 MAX_LENGTH = 16 * 1024  # Of a URL, and of a token. Web servers refuse longer ones.
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_HOST = re.compile(r"(?=.{1,254}\Z)(([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f:.]*:[\w:.%]*)")
+_NAME_OR_IPV6 = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f]*:[\w:.%]*", re.ASCII)
 
 
 def why_unsendable(url: str, token: str, allowed_hosts: Collection[str] = ()) -> str | None:
@@ -63,13 +64,29 @@ def names(pattern: str, destination: str) -> bool:
     pattern, host = pattern.lower(), destination.rpartition(":")[0]
     if pattern.startswith("*."):
         return host.endswith(pattern[1:]) or destination.endswith(pattern[1:])
-    return pattern in (destination, host, host.strip("[]"))
+    return pattern in (destination, host)
+
+
+def check_pattern(pattern: str) -> None:
+    """A pattern that can name nothing would make every notice dead."""
+    host = pattern.removeprefix("*.")
+    if re.search(r"[/@?#]", host) or not destination(f"http://{host}"):
+        raise SetupError(
+            f"{quote(shown(pattern, ''))} is not a host. Write one like mai.example, "
+            "mai.example:8443 or *.example."
+        )
 
 
 def shown(url: str, token: str) -> str:
     """The URL without its query, its password or the token."""
     without_query = re.split(r"[?#]", url, maxsplit=1)[0]
-    return printable(cut(redact(re.sub(r"[^/]*@", "", without_query, count=1), token), 300))
+    without_password = re.sub(r"\A([^/]*//)?[^/]*@", r"\1", without_query)
+    return printable(cut(masked(without_password, token), 300))
+
+
+def masked(text: str, token: str) -> str:
+    """We hold the real token, so we hide it even inside a word, unless it is very short."""
+    return redact(text.replace(token, HIDDEN) if len(token) > 5 else text, token)
 
 
 def without_secrets(text: str, url: str, token: str) -> str:
@@ -78,7 +95,7 @@ def without_secrets(text: str, url: str, token: str) -> str:
         text = text.replace(f"?{query}", "")
         values = [pair.partition("=")[2] or pair for pair in query.split("&")]
         text = redact(text, *values, *map(unquote, values))
-    return redact(text, token)
+    return masked(text, token)
 
 
 def _host_and_port(url: str) -> tuple[str, int] | None:
@@ -88,4 +105,4 @@ def _host_and_port(url: str) -> tuple[str, int] | None:
     except ValueError:
         return None
     host = parts.hostname or ""
-    return (host, port) if port and _HOST.fullmatch(host) else None
+    return (host, port) if port and len(host) < 255 and _NAME_OR_IPV6.fullmatch(host) else None

@@ -1,0 +1,221 @@
+"""The sender's rules that are pure functions."""
+
+import json
+import time
+import uuid
+from email.utils import formatdate
+from enum import Enum
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from receivers.contract.rules import DIAGNOSTIC_FIELDS
+from receivers.sender import Policy, courier, urls
+from receivers.sender.health import Health
+from receivers.sender.notifier import encode, is_due, notice
+from receivers.sender.retries import DEFAULT_POLICY, Undelivered, next_wait, read_retry_after
+from receivers.support.errors import SetupError
+from tests.sender.hosts import TOKEN, failed
+
+DOWN = Undelivered("503", retryable=True)
+
+
+def sent(token=TOKEN, **fields):
+    return json.loads(encode(notice(failed(**fields), "gwr_1", token)))
+
+
+class TestTheNotice:
+    def test_it_is_due_by_the_tasks_state_alone(self):
+        assert is_due(failed(actor="agent", runner_status="success"))
+        assert is_due(failed(state="cancelled"))
+        assert not is_due(failed(state="done", runner_status="failed"))
+
+    @pytest.mark.parametrize("state", ["canceled", "FAILED", "running", None])
+    def test_an_unknown_state_is_not_taken_for_a_success(self, state):
+        with pytest.raises(ValueError, match="done, failed or cancelled"):
+            is_due(failed(state=state))
+
+    def test_no_diagnostic_is_made_up(self):
+        assert [sent()[name] for name in DIAGNOSTIC_FIELDS] == [None] * 4
+
+    @pytest.mark.parametrize("summary", [None, "", " \n"])
+    def test_a_missing_summary_restates_the_event(self, summary):
+        body = sent(state="cancelled", event_type="transition.cancel", summary=summary)
+        assert body["terminal_summary"] == "The task ended cancelled on transition.cancel."
+
+    @pytest.mark.parametrize("filler", ["x", "失", "😀", "\0", "\n", '"', "\ud83d"], ids=ascii)
+    def test_long_diagnostics_keep_both_ends_and_fit(self, filler):
+        text = f"START{filler * 300_000}END"
+        body = sent(summary=text, actor=text, event_type=text, runner_status=text)
+        assert 40_000 < len(encode(body)) < 64 * 1024
+        for name in DIAGNOSTIC_FIELDS:
+            assert body[name].startswith("START") and body[name].endswith("END")
+            assert "characters cut" in body[name]
+
+    def test_a_summary_that_fits_is_whole(self):
+        assert sent(summary="x" * 57_000)["terminal_summary"] == "x" * 57_000
+
+    def test_nul_and_half_an_emoji_are_replaced(self):
+        assert sent(summary="失败\0😀\ud83d")["terminal_summary"] == "失败\ufffd😀\ufffd"
+
+    @pytest.mark.parametrize("token", [TOKEN, "s3cret", "secretword", "a+b/c.d=="])
+    def test_no_part_of_the_token_is_left(self, token):
+        summary = sent(token, summary=f"Bearer {token}x{token}" * 9000)["terminal_summary"]
+        assert summary.startswith("Bearer <token>x<token>") and token[:4] not in summary
+
+    def test_a_hosts_own_types_become_text(self):
+        state = Enum("State", {"FAILED": "failed"}, type=str).FAILED
+        body = sent(task_id=uuid.UUID(int=1), run_id=7, state=state, summary=KeyError("k"))
+        assert body["task_id"] == "00000000-0000-0000-0000-000000000001"
+        assert (body["run_id"], body["state"], body["terminal_summary"]) == ("7", "failed", "'k'")
+
+
+class TestUrls:
+    @pytest.mark.parametrize(
+        ("url", "words"),
+        [
+            ("", "empty"),
+            ("ftp://mai.example/", "http://"),
+            ("file:///notes", "http://"),
+            ("mai.example/runs", "http://"),
+            ("http:///runs", "no valid host"),
+            ("http://mai.example:0/", "no valid host"),
+            ("http://mai.example:99999/", "no valid host"),
+            ("http://mai..example/", "no valid host"),
+            ("http://[::1/", "no valid host"),
+            ("http://mai.example/a b", "a space"),
+            ("http://mai.example/\r\nX: y", "control"),
+            ("http://mai.example/失败", "ASCII"),
+            ("http://me:pw@mai.example/", "password"),
+            pytest.param("http://mai.example/" + "x" * 20_000, "longer", id="long"),
+            ("http://169.254.0.7/", "link-local"),
+            ("http://169.254.0.7./", "link-local"),
+            ("http://0xA9FE0007/", "link-local"),
+            ("http://2851995655/", "link-local"),
+            ("https://[fe80::1%25eth0]/", "link-local"),
+            ("http://[::ffff:169.254.0.7]/", "link-local"),
+        ],
+    )
+    def test_what_cannot_be_sent(self, url, words):
+        assert words in urls.why_unsendable(url, TOKEN)
+
+    @pytest.mark.parametrize("token", ["", "a\nb", "a b", "令牌"])
+    def test_a_token_that_no_header_can_carry(self, token):
+        assert urls.why_unsendable("http://mai.example/", token).startswith("the token")
+
+    @pytest.mark.parametrize(
+        ("url", "destination"),
+        [
+            ("HTTPS://Mai.Example/a@b?c=%2f", "mai.example:443"),
+            ("http://mai_api:8000", "mai_api:8000"),
+            ("http://10.0.0.1/", "10.0.0.1:80"),
+            ("http://[::1]:81/", "[::1]:81"),
+        ],
+    )
+    def test_what_can_be_sent(self, url, destination):
+        assert (urls.why_unsendable(url, TOKEN), urls.destination(url)) == (None, destination)
+
+    @pytest.mark.parametrize(
+        ("pattern", "is_allowed"),
+        [
+            ("API.mai.example", True),
+            ("api.mai.example:443", True),
+            ("*.example", True),
+            ("*.mai.example:443", True),
+            ("api.mai.example:8443", False),
+            ("mai.example", False),
+            ("*.ai.example", False),
+            ("*.api.mai.example", False),
+        ],
+    )
+    def test_allowed_hosts(self, pattern, is_allowed):
+        urls.check_pattern(pattern)
+        why = urls.why_unsendable("https://api.mai.example/", TOKEN, ["mb.example", pattern])
+        assert why == (None if is_allowed else "api.mai.example:443 is not an allowed host")
+
+    @pytest.mark.parametrize("pattern", ["", "*", "https://mai.example", "a.example,b.example"])
+    def test_a_pattern_that_can_name_nothing_is_refused(self, pattern):
+        with pytest.raises(SetupError, match="is not a host"):
+            urls.check_pattern(pattern)
+
+    def test_what_is_shown(self):
+        url = f"https://me:pw@mai.example/a@b/{TOKEN}?sig=1#x"
+        assert urls.shown(url, TOKEN) == "https://mai.example/a@b/<token>"
+
+    @settings(max_examples=100)
+    @given(
+        st.lists(st.sampled_from([*"[]:@/%.?#\\ \0\uff11", "http://", "a", "80", "::1"])).map(
+            "".join
+        )
+    )
+    def test_no_text_makes_them_fail(self, rest):
+        url = f"http://{rest}"
+        assert urls.why_unsendable(url, TOKEN) or urls.destination(url)
+        assert urls.shown(url, TOKEN).isprintable()
+
+
+class TestRetries:
+    def test_the_default_schedule(self):
+        times = [0]
+        while (wait := next_wait(DOWN, len(times), times[-1], DEFAULT_POLICY)) is not None:
+            times.append(times[-1] + wait)
+            assert 0.75 <= wait <= 900
+        assert times[4] <= 15 and times[-1] >= 72 * 3600 and len(times) < 420
+
+    def test_there_is_jitter_even_at_the_cap(self):
+        assert len({next_wait(DOWN, 5000, 9999, DEFAULT_POLICY) for _ in range(9)}) > 1
+
+    def test_a_resent_notice_starts_with_short_waits(self):
+        assert next_wait(DOWN, 300, 0, DEFAULT_POLICY) <= 1
+
+    def test_a_refusal_is_final(self):
+        assert next_wait(Undelivered("401", retry_after=1), 1, 0, DEFAULT_POLICY) is None
+
+    @pytest.mark.parametrize(
+        ("header", "seconds"),
+        [
+            ("120", 120),
+            ("9" * 5000, 900),
+            (formatdate(time.time() + 86_400, usegmt=True), 900),
+            (formatdate(0, usegmt=True), 1),
+            (f"Sun, 06 Nov {'9' * 400} 08:49:37 GMT", 1),
+            ("soon", 1),
+            ("nan", 1),
+            ("-1", 1),
+        ],
+        ids=["seconds", "huge", "date", "past", "huge year", "word", "nan", "negative"],
+    )
+    def test_retry_after_is_honoured_up_to_the_cap(self, header, seconds):
+        failure = Undelivered("429", retryable=True, retry_after=read_retry_after(header))
+        assert next_wait(failure, 1, 0, DEFAULT_POLICY) == pytest.approx(seconds, abs=0.25)
+
+    def test_a_policy_that_would_spin_is_refused(self):
+        with pytest.raises(ValueError, match="first_wait"):
+            Policy(first_wait=0)
+
+
+def test_hundreds_of_receivers_must_hang_before_another_has_no_room():
+    taken = []
+    while places := courier.room(0, sum(taken)):
+        taken.append(places)
+    assert len(taken) > 400 and taken[0] == courier.PER_DESTINATION and sum(taken) == courier.TOTAL
+    assert courier.room(courier.PER_DESTINATION, courier.PER_DESTINATION) == 0
+
+
+@pytest.mark.parametrize(
+    ("facts", "problem"),
+    [
+        ({}, None),
+        ({"longest_due": 2}, None),
+        ({"longest_due": 60, "last_attempt": 1}, None),
+        ({"longest_due": 60, "last_attempt": 15, "held": 1}, None),
+        ({"longest_due": 60, "last_attempt": 15}, "No worker"),
+        ({"longest_due": 60}, "No worker"),
+        ({"overdue": 1}, "Overdue"),
+        ({"dead": 1}, "Dead"),
+    ],
+)
+def test_what_needs_attention(facts, problem):
+    problems = Health(1, 0, 0, 0, 70, None, None)._replace(**facts).problems
+    assert [each[: len(problem)] for each in problems] == ([problem] if problem else [])
