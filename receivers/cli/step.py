@@ -1,21 +1,19 @@
 """receivers judge, receivers run-step"""
 
+import os
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, get_args
 
 import click
 
-from receivers.cli import options
+from receivers.cli import guard, options
 from receivers.contract import jsontext
 from receivers.step import eventlog, runner
 from receivers.step import judge as rules
-from receivers.step.deliverables import Deliverable
-from receivers.step.loglines import UnreadableLog
-from receivers.step.plan import Step
-from receivers.step.records import DEFAULT_FOLDER, describe
-from receivers.step.report import REPORT_SECONDS, ReportTo
-from receivers.step.runfile import read_run
-from receivers.step.supervisor import supervise
+from receivers.step.deliverables import Deliverable, identities
+from receivers.step.records import DEFAULT_FOLDER, Records, describe
+from receivers.step.report import REPORT_SECONDS, FileField, Report
+from receivers.support.errors import SetupError
 from receivers.support.files import FileMistake
 from receivers.support.text import counted, printable, quote
 
@@ -37,11 +35,36 @@ _deliverable = click.option(
 )
 
 
-def _fields(_context: click.Context, _option: click.Parameter, given: list[str]) -> dict[str, str]:
-    for field in given:
-        if field.find("=") < 1:
-            raise click.BadParameter(f"{quote(field)} is not NAME=TEXT.")
-    return dict(field.split("=", 1) for field in given)
+class _Assigned(NamedTuple):
+    text: str
+    is_json: bool
+
+
+def _assignments(
+    _: click.Context, option: click.Parameter, given: list[str]
+) -> dict[str, _Assigned]:
+    """Read each `NAME=...` or `NAME:=...`."""
+    assigned = {}
+    for each in given:
+        left, equals, text = each.partition("=")
+        name = left.removesuffix(":")
+        if not (name and equals):
+            raise click.BadParameter(f"{quote(each)} is not {option.metavar}.")
+        if name in assigned:
+            raise click.BadParameter(f"{quote(name)} is given twice.")
+        assigned[name] = _Assigned(text, is_json=left != name)
+    return assigned
+
+
+def _fields(context: click.Context, option: click.Parameter, given: list[str]) -> dict[str, object]:
+    fields: dict[str, object] = {}
+    for name, (text, is_json) in _assignments(context, option, given).items():
+        try:
+            fields[name] = jsontext.parse(os.fsencode(text), exact=False) if is_json else text
+        except jsontext.MalformedJson as problem:
+            hint = "For text, write = in place of :=."
+            raise click.BadParameter(f"The value of {quote(name)} {problem}. {hint}") from None
+    return fields
 
 
 class _TakesManyPaths(click.Command):
@@ -63,18 +86,32 @@ class _TakesManyPaths(click.Command):
 @click.option("--exit-code", type=int, required=True, help="The step's exit code; -N for signal N.")
 @_workspace
 @_deliverable
+@click.option(
+    "--require",
+    metavar="FILE...",
+    multiple=True,
+    help="The step's inputs. A deliverable that is a link to one of them does not count.",
+)
 @options.as_json
 def judge(
-    log: BinaryIO | None, exit_code: int, workspace: Path, paths: tuple[str, ...], as_json: bool
+    log: BinaryIO | None,
+    exit_code: int,
+    workspace: Path,
+    paths: tuple[str, ...],
+    require: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Judge a finished step, and say why.
 
     Exits 0 for success, 75 for a transient failure and 1 for a permanent one. Exits 2 for wrong
     usage, or for a log that cannot be read.
     """
-    with options.reporting(OSError, UnreadableLog, exit_code=WRONG_USAGE):
+    with options.reporting(OSError, SetupError, exit_code=WRONG_USAGE):
         facts = eventlog.read(log) if log else None
-    found = [Deliverable(workspace, path).inspect() for path in paths]
+        if facts and facts.unreadable:
+            raise SetupError(f"{facts.unreadable}.")
+    inputs = identities(workspace / path for path in require)
+    found = [Deliverable(workspace, path).inspect(inputs) for path in paths]
     evidence = rules.Evidence(exit_code, found, facts)
     judgement = rules.judge(evidence)
     _print(judgement, evidence, as_json)
@@ -84,12 +121,18 @@ def judge(
 @click.command("run-step", cls=_TakesManyPaths, context_settings={"allow_interspersed_args": False})
 @_workspace
 @_deliverable
-@click.option("--events", type=click.Choice(["pi"]), help="Read standard output as an event log.")
 @click.option(
     "--require",
     metavar="FILE...",
     multiple=True,
     help="Inputs in the workspace that must exist and not be empty.",
+)
+@click.option(
+    "--events",
+    type=click.Choice(get_args(runner.Events)),
+    default="auto",
+    show_default=True,
+    help="Judge standard output as an event log: if it holds pi's events, always, or never.",
 )
 @click.option(
     "--stdin", is_flag=True, help="Read standard input once, and give it to each attempt."
@@ -110,7 +153,7 @@ def judge(
 @click.option(
     "--report-to",
     metavar="RUN.json",
-    type=click.Path(path_type=Path),
+    type=options.INPUT_FILE,
     help="The output of `receivers runs create --json`. The outcome closes that run.",
 )
 @click.option(
@@ -119,7 +162,16 @@ def judge(
     metavar="NAME=TEXT",
     multiple=True,
     callback=_fields,
-    help="Add a field that your receiver requires to the report. Repeatable.",
+    help="Add a field to the report. NAME:=JSON gives any other value than text. Repeatable.",
+)
+@click.option(
+    "--field-file",
+    "file_fields",
+    metavar="NAME=DELIVERABLE",
+    multiple=True,
+    callback=_assignments,
+    help="Fill a field of the result with a deliverable's text, or with its JSON if you write "
+    "NAME:=DELIVERABLE. Repeatable.",
 )
 @click.option(
     "--report-timeout",
@@ -127,7 +179,7 @@ def judge(
     type=options.Number(0, min_open=True),
     default=REPORT_SECONDS,
     show_default=True,
-    help="The time for the report, including its retries.",
+    help="Keep trying to deliver the report for this many seconds.",
 )
 @click.option(
     "--max-pause",
@@ -149,13 +201,14 @@ def judge(
 def run_step(
     workspace: Path,
     paths: tuple[str, ...],
-    events: str | None,
+    events: runner.Events,
     require: tuple[str, ...],
     stdin: bool,
     retries: int,
     timeout: float | None,
     report_to: Path | None,
-    fields: dict[str, str],
+    fields: dict[str, object],
+    file_fields: dict[str, _Assigned],
     report_timeout: float,
     max_pause: float,
     records_folder: Path | None,
@@ -167,27 +220,46 @@ def run_step(
     Exits 0 for success, 75 for a transient failure, 1 for a permanent one and 2 for wrong usage.
     Exits 69 if the report was not delivered, and 128 + N if signal N cancelled the step.
     """
-    with options.reporting(FileMistake, exit_code=WRONG_USAGE):
-        to = ReportTo(read_run(report_to), fields, report_timeout) if report_to else None
-    step = Step(
+    step = runner.Step(
         command=command,
         workspace=workspace,
         deliverables=[Deliverable(workspace, path) for path in paths],
         required=[workspace / path for path in require],
-        reads_events=events is not None,
+        events=events,
         retries=retries,
         timeout=timeout,
         reads_stdin=stdin,
         max_pause=max_pause,
     )
-    outcome, trace, reported, exit_code = supervise(
-        step, records_folder or workspace / DEFAULT_FOLDER, to
-    )
+    records = Records(records_folder or workspace / DEFAULT_FOLDER, workspace)
+    trace = records.trace_file
+    _refuse_overwriting(step, report_to, trace)
+    with options.reporting(FileMistake, SetupError, exit_code=WRONG_USAGE):
+        files = {name: _file_field(step, *given) for name, given in file_fields.items()}
+        report = Report(report_to, fields, files, report_timeout) if report_to else None
+    outcome, reported, exit_code = runner.run(step, records, report)
     extra = {"attempts": outcome.attempts, "trace": str(trace), "reported": reported}
     _print(outcome.judgement, outcome.evidence, as_json, **extra)
     if not as_json:
         click.echo(printable(f"  {counted(outcome.attempts, 'attempt')}; the trace is {trace}"))
     raise SystemExit(exit_code)
+
+
+def _refuse_overwriting(step: runner.Step, run_file: Path | None, trace: Path) -> None:
+    run = [("--report-to", run_file)] if run_file else []
+    deliverables = [("--deliverable", place) for place in step.places]
+    for deliverable in deliverables:  # one at a time, as two may be links to one file
+        guard.refuse_overwriting(run, [deliverable])
+    required = [("--require", path) for path in step.required]
+    guard.refuse_overwriting(run + required + deliverables, [("--records", trace)])
+
+
+def _file_field(step: runner.Step, path: str, is_json: bool) -> FileField:
+    """Only a deliverable is known to be this attempt's work, and to lie in the workspace."""
+    for deliverable in step.deliverables:
+        if deliverable.places[0] == Deliverable(step.workspace, path).places[0]:
+            return FileField(deliverable, is_json)
+    raise SetupError(f"--field-file needs a deliverable. Add --deliverable {quote(path)}.")
 
 
 def _print(

@@ -9,17 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from receivers.support.text import quote
+
 
 class Claimed(Exception):
-    """Another step is working on this deliverable."""
-
     def __init__(self, place: Path, same_run: bool) -> None:
-        self.place = place
+        super().__init__(f"another step is working on {quote(str(place), 300)}")
         self.same_run = same_run  # that step will report to the run that we were given
 
 
 @contextmanager
-def claim(place: Path, run_url: str) -> Iterator[int]:
+def claim(place: Path, run_key: str) -> Iterator[int]:
     """Yields the descriptor of a locked file. The system unlocks it if its holders are killed."""
     # The file is not in the workspace, which a command may clean. It is not in $TMPDIR if that can
     # be avoided, since each step may have its own.
@@ -32,12 +32,12 @@ def claim(place: Path, run_url: str) -> Iterator[int]:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 time.sleep(0.1)  # the holder may have only just locked it, and not yet written
-                raise Claimed(place, _reports_to(file.read(200), run_url)) from None
+                raise Claimed(place, _reports_to(file.read(200), run_key)) from None
             if os.fstat(descriptor).st_nlink == 0:
                 continue  # its last holder removed it after we opened it
             try:
                 file.truncate()
-                file.write(f"{os.getpid()} {_digest(run_url)}".encode())
+                file.write(f"{os.getpid()} {_digest(run_key)}".encode())
                 yield descriptor
             finally:
                 with suppress(OSError):
@@ -45,11 +45,11 @@ def claim(place: Path, run_url: str) -> Iterator[int]:
             return
 
 
-def _reports_to(holder: bytes, run_url: str) -> bool:
+def _reports_to(holder: bytes, run_key: str) -> bool:
     with suppress(ValueError, OverflowError, OSError):
         pid, digest = holder.decode().split()
         os.kill(int(pid), 0)  # only the command is left if the holder was killed
-        return bool(run_url) and digest == _digest(run_url)
+        return bool(run_key) and digest == _digest(run_key)
     return False
 
 

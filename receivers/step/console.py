@@ -1,29 +1,38 @@
-"""Write to standard error without waiting for its reader.
+"""Read our standard input and write our standard error, without ever being stuck on either."""
 
-A write blocks when nobody reads. It must not delay a timeout, a signal or the report, so one
-background thread does all the writing, in order.
-"""
-
+import errno
+import math
 import os
+import re
+import select
+import stat
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO
 
-from receivers.step.cancellation import TICK_SECONDS
+from receivers.step.cancellation import TICK_SECONDS, Cancellation
 from receivers.support.outputs import write_all
 from receivers.support.text import printable
 
 # How long we wait for a reader that takes nothing, and for a slow one to catch up.
 PATIENCE_SECONDS = 5
-_CHUNK = 16 * 1024
+MAX_PIPED_BYTES = 256 * 1024 * 1024
+_INPUT_CHUNK, _CHUNK = 1024 * 1024, 16 * 1024
 _LAST_BYTES = 64 * 1024  # of each log, which are shown however slow the reader is
 
 
 class Console:
+    """Writes to standard error.
+
+    A write blocks when nobody reads. It must not delay a timeout, a signal or the report, so one
+    background thread does all the writing, in order.
+    """
+
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._writes = 0
@@ -35,11 +44,10 @@ class Console:
         self._jobs.put(lambda: self._write(data))
 
     @contextmanager
-    def following(self, paths: Sequence[Path]) -> Iterator[None]:
-        """Copy these files as they grow, up to their size at the end of the block."""
-        logs = [path.open("rb") for path in paths]
-        complete = threading.Event()
-        self._jobs.put(lambda: self._follow(logs, complete))
+    def following(self, out: Path, err: Path, until: re.Pattern[bytes] | None) -> Iterator[None]:
+        """Copy both files as they grow, but nothing of `out` from the first match of `until` on."""
+        output, errors, complete = out.open("rb"), err.open("rb"), threading.Event()
+        self._jobs.put(lambda: self._follow(output, errors, until, complete))
         try:
             yield
         finally:
@@ -64,29 +72,36 @@ class Console:
             with suppress(OSError):  # a reader that has left is no reason to fail the step
                 job()
 
-    def _follow(self, logs: Sequence[BinaryIO], complete: threading.Event) -> None:
-        with ExitStack() as stack:
-            for log in logs:
-                stack.enter_context(log)
-            last_round = False
+    def _follow(
+        self,
+        output: BinaryIO,
+        errors: BinaryIO,
+        until: re.Pattern[bytes] | None,
+        complete: threading.Event,
+    ) -> None:
+        with output, errors:
+            last_round = stopped = False
             while not last_round:
-                # The last log holds the errors. Its new lines are shown after all the output that
-                # came before them, however far behind we are.
-                errors_end = _size(logs[-1])
+                # New errors are shown after all the output that came before them, however far
+                # behind we are.
+                errors_end = _size(errors)
                 last_round = complete.wait(TICK_SECONDS)
-                for log in logs:
-                    self._copy(
-                        log, errors_end if log is logs[-1] and not last_round else _size(log)
-                    )
+                stopped = stopped or self._copy(output, _size(output), until)
+                self._copy(errors, _size(errors) if last_round else errors_end)
 
-    def _copy(self, log: BinaryIO, end: int) -> None:
+    def _copy(self, log: BinaryIO, end: int, until: re.Pattern[bytes] | None = None) -> bool:
+        """True if it came to a match of `until`."""
         while (left := end - log.tell()) > 0:
             if self._in_a_hurry and (skipped := left - _LAST_BYTES) > 0:
                 log.seek(skipped, os.SEEK_CUR)
                 self._write(b"\n[%d bytes are not shown. The records have them.]\n" % skipped)
             if not (data := log.read(min(left, _CHUNK))):
-                return
+                break
+            if until and (found := until.search(data)):
+                self._write(data[: found.start()])
+                return True
             self._write(data)
+        return False
 
     def _write(self, data: bytes) -> None:
         write_all(2, data)
@@ -95,3 +110,37 @@ class Console:
 
 def _size(log: BinaryIO) -> int:
     return os.fstat(log.fileno()).st_size
+
+
+def save_input(
+    target: Path, read_pipe: bool, timeout: float | None, cancellation: Cancellation
+) -> bool:
+    """Save standard input once, for all attempts. False if a pipe did not end in time."""
+    deadline = time.monotonic() + (timeout or math.inf)
+    is_file = stat.S_ISREG(os.fstat(0).st_mode)
+    with target.open("wb") as copy:
+        while (is_file or read_pipe) and not cancellation.by:
+            if is_file:
+                # The caller shares the file's offset, as in `while read x; do ...; done < list`.
+                # pread does not move it.
+                data = os.pread(0, _INPUT_CHUNK, os.lseek(0, 0, os.SEEK_CUR) + copy.tell())
+            elif time.monotonic() > deadline:
+                return False
+            elif copy.tell() > MAX_PIPED_BYTES:
+                why = f"standard input is over the limit of {MAX_PIPED_BYTES >> 20} MiB"
+                raise OSError(errno.EFBIG, why)
+            elif select.select([0], [], [], TICK_SECONDS)[0]:
+                data = os.read(0, _INPUT_CHUNK)
+            else:
+                continue
+            if not data:
+                break
+            copy.write(data)
+    return True
+
+
+def input_is_waiting_in_a_pipe() -> bool:
+    poll = select.poll()
+    poll.register(0, select.POLLIN)
+    has_data = any(events & select.POLLIN for _, events in poll.poll(0))
+    return has_data and stat.S_ISFIFO(os.fstat(0).st_mode)

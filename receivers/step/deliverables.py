@@ -2,18 +2,26 @@
 
 import hashlib
 import os
+import re
 import stat
-from collections.abc import Container
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 OUTSIDE = "outside the workspace"
 NOT_A_FILE = "not a regular file"
 
+# An editor may save an empty file with a byte order mark or a zero-width space in it.
+_NOT_BLANK = re.compile(r"[^\s\u200b\ufeff]")
+
+# A file's device and inode, and then its size and time of change, since an inode can be reused.
+Identity = tuple[int, int, int, int]
+
 
 @dataclass(frozen=True)
 class Found:
-    """`problem` is None only for a non-empty regular file inside the workspace."""
+    """`problem` is None only for a file that counts as delivered."""
 
     path: str
     problem: str | None = None
@@ -34,27 +42,35 @@ class Deliverable:
         if self._holds(literal) and (once := self._without_repeat(literal)):
             self.places.insert(0, once)
 
-    def escapes(self) -> bool:
-        return not all(map(self._holds, self.places))
+    @property
+    def place(self) -> Path:
+        return next(filter(os.path.lexists, self.places), self.places[0])
 
-    def inspect(self, unfinished: Container[Path] = ()) -> Found:
-        if self.escapes():
+    def inspect(self, inputs: Container[Identity] = (), unfinished: Container[Path] = ()) -> Found:
+        if not all(map(self._holds, self.places)):
             return Found(self._spelled, OUTSIDE)
-        place = next(filter(os.path.lexists, self.places), self.places[0])
+        place = self.place
         path = self.relative(place).as_posix()
         if place in unfinished:
             return Found(path, "unfinished (a background process was still writing it)")
         try:
-            if not stat.S_ISREG(place.stat().st_mode):  # opening a FIFO would hang
+            status = place.stat()
+            if not stat.S_ISREG(status.st_mode):  # opening a FIFO would hang
                 return Found(path, NOT_A_FILE)
+            # These get no digest, because a digest looks like proof of work.
+            if is_blank(place):
+                return Found(
+                    path, "only white space" if status.st_size else "empty", status.st_size
+                )
+            if _identity(status) in inputs:
+                return Found(path, "the step's own input", status.st_size)
             with place.open("rb") as file:
                 digest, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
         except (FileNotFoundError, NotADirectoryError):
             return Found(path, "missing")
         except OSError as error:
             return Found(path, f"unreadable ({error.strerror})")
-        # An empty file gets no digest, because a digest looks like proof of work.
-        return Found(path, None, size, digest) if size else Found(path, "empty", 0)
+        return Found(path, None, size, digest)
 
     def relative(self, place: Path) -> Path:
         return place.relative_to(self._workspace)
@@ -74,3 +90,21 @@ class Deliverable:
                     return None
                 return self._workspace.joinpath(*rest)
         return None
+
+
+def is_blank(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return not any(map(_NOT_BLANK.search, iter(lambda: file.read(65536), "")))
+
+
+def identities(files: Iterable[Path | int]) -> set[Identity]:
+    """What these paths or descriptors have in common with every link to them."""
+    found = set()
+    for file in files:
+        with suppress(OSError):  # the step may have removed its input
+            found.add(_identity(os.stat(file)))  # noqa: PTH116, as it may be a descriptor
+    return found
+
+
+def _identity(status: os.stat_result) -> Identity:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns

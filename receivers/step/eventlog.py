@@ -1,4 +1,4 @@
-"""Work out how the last run ended, from the event log of the pi coding agent (`--mode json`).
+"""Work out how the agent ended, from the event log of the pi coding agent (`--mode json`).
 
 Only a few fields of a few events are used. Message text and tool arguments never are: they can say
 anything, and the agent repairs arguments that were cut short so that they look whole.
@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from receivers.step import loglines
-from receivers.step.loglines import DAMAGED_MESSAGE, DAMAGED_START, LoggedEvent, UnreadableLog
+from receivers.step.loglines import DAMAGED_MESSAGE, DAMAGED_RUN, LoggedEvent, UnreadableLog
 from receivers.support.text import quote
+
+FIRST_LINE = re.compile(rb'(?m)^\{"type": ?"(session", ?"version|agent_start)"')
 
 # The parts of a prefix that differ from line to line: a timestamp, or a progress bar before a CR.
 _VARYING = re.compile(
@@ -19,14 +21,16 @@ _VARYING = re.compile(
 )
 # As `docker compose logs` and `kubectl logs --prefix` name a container.
 _CONTAINER = re.compile(r"\ufeff?(?:([\w.-]+) +\| |\[(pod/\S+)\] )")
-_REQUEST_ID = re.compile(r"(?a)[\w-]{12,}|\d+")
 _WRAPPING = re.compile(r"^(?:[\w -]+ failed: )+")
 
 
 @dataclass
 class LogFacts:
-    """How the agent's last run ended. An earlier run's error never decides."""
+    """How the agent's last invocation ended. An earlier invocation never decides."""
 
+    unreadable: str | None = None  # why the log allows no verdict
+    failed_prompt: str | None = None  # how an earlier prompt of this invocation failed
+    # About the last prompt:
     started: bool = False
     settled: bool = False  # the log has `agent_settled`
     finished: bool = False  # it settled, or it ended and the agent is too old to emit that event
@@ -37,7 +41,7 @@ class LogFacts:
     error_message: str | None = None
     line: int | None = None
     damaged: bool = False  # its line cannot be parsed
-    retried: bool = False  # the agent itself retried this error
+    empty: bool = False  # it has neither text nor a tool call
     ended_by_tool: bool = False  # each tool that it called asked the agent to stop
     # After a context overflow, the agent summarises the conversation and goes on:
     recovering: bool = False
@@ -46,42 +50,72 @@ class LogFacts:
     @property
     def ended_well(self) -> bool:
         """The last message is one with which a run can succeed."""
-        return self.stop_reason == "stop" or self.ended_by_tool
+        return (self.stop_reason == "stop" and not self.empty) or self.ended_by_tool
 
 
 def read(log: BinaryIO) -> LogFacts:
-    """Raises `UnreadableLog` for a log that allows no verdict."""
+    return _Reader().read(log)
+
+
+def read_if_log(output: BinaryIO) -> LogFacts | None:
+    """None for the output of another program, even if one of its lines quotes an event."""
     reader = _Reader()
-    for event in loglines.events(log):
-        reader.take(event)
-    facts = reader.facts
-    if not facts.started and reader.damaged_start:
-        raise UnreadableLog(
-            f"line {reader.damaged_start} of the log has an agent_start that cannot be read. "
-            "Each event must be one JSON object on one line, as the agent prints it"
-        )
-    if not facts.started and facts.stop_reason not in (None, "error"):
-        raise UnreadableLog(
-            f"the log has a message in line {facts.line} and no agent_start, "
-            "so its beginning is missing. Use the whole log"
-        )
-    return facts
+    facts = reader.read(output)
+    return facts if reader.has_bare_event or reader.events > 1 else None
 
 
 class _Reader:
     def __init__(self) -> None:
         self.facts = LogFacts()
-        self.damaged_start: int | None = None
+        self.events = 0  # those that only pi prints
+        self.has_bare_event = False  # one of them has nothing in front of it
+        self._has_output = False
+        self._damaged_line: int | None = None
+        self._failed_prompt: str | None = None
         self._prefix = ""  # that of the run's agent_start
         self._container: str | None = None
         self._emits_settled = False
         self._running_tools = 0
-        self._retried_error: str | None = None
-        self._max_retries: object = None
 
-    def take(self, event: LoggedEvent) -> None:
-        if event.prefix and self._is_quotation(event):
-            return
+    def read(self, log: BinaryIO) -> LogFacts:
+        try:
+            for event in loglines.events(log):
+                self._count(event)
+                if not (event.prefix and self._is_quotation(event)):
+                    self._take(event)
+            self._check_beginning()
+        except UnreadableLog as error:
+            return LogFacts(unreadable=str(error))
+        self.facts.failed_prompt = self._failed_prompt
+        return self.facts
+
+    def _count(self, event: LoggedEvent) -> None:
+        kind = event.fields.get("type")
+        if kind in (DAMAGED_RUN, DAMAGED_MESSAGE):
+            self.events += 1
+        elif _only_pi_prints(event.fields):
+            self.events += 1
+            self.has_bare_event |= not event.prefix
+
+    def _check_beginning(self) -> None:
+        facts = self.facts
+        if self._has_output and not self.events:
+            raise UnreadableLog(
+                "this is not a pi log: it has output, but none of the events that "
+                "`pi --mode json` prints"
+            )
+        if not facts.started and self._damaged_line:
+            raise UnreadableLog(
+                f"line {self._damaged_line} of the log has an event that cannot be read. "
+                "Each event must be one JSON object on one line, as the agent prints it"
+            )
+        if not facts.started and facts.stop_reason not in (None, "error"):
+            raise UnreadableLog(
+                f"the log has a message in line {facts.line} and no agent_start, "
+                "so its beginning is missing. Use the whole log"
+            )
+
+    def _take(self, event: LoggedEvent) -> None:
         facts = self.facts
         match event.fields:
             case {"type": "message_end", "message": {"role": "assistant"} as message}:
@@ -89,60 +123,55 @@ class _Reader:
             case {"type": "turn_start"}:
                 self.facts = LogFacts(started=facts.started)
             case {"type": "agent_start"}:
+                # A retry starts before the run has finished. So this is another prompt.
+                if facts.finished and (facts.aborted or not facts.ended_well):
+                    self._failed_prompt = self._failed_prompt or _failure(facts, event.line)
                 self.facts, self._prefix = LogFacts(started=True), event.prefix
-            case {"type": "session", "version": _}:
-                self.facts, self._retried_error = LogFacts(), None
+            case {"type": "session"} if _only_pi_prints(event.fields):
+                self.facts, self._failed_prompt = LogFacts(), None
             case {"type": "tool_execution_end", "result": {"terminate": True}}:
                 # A call that was blocked can also end the run, and it has `isError`.
                 self._running_tools -= not event.fields.get("isError")
                 facts.ended_by_tool = facts.stop_reason == "toolUse" and self._running_tools <= 0
             case {"type": "agent_end"}:
                 facts.finished = not (self._emits_settled or event.fields.get("willRetry"))
-                facts.retried |= event.fields.get("willRetry") is True
             case {"type": "agent_settled"}:
                 facts.settled = facts.finished = self._emits_settled = True
                 facts.aborted, facts.recovering = event.fields.get("aborted") is True, False
-                self._retried_error = None
-            case {"type": str(kind)} if kind == DAMAGED_MESSAGE and not facts.finished:
+            case {"type": loglines.DAMAGED_MESSAGE} if not facts.finished:
                 self.facts = LogFacts(started=facts.started, line=event.line, damaged=True)
-            case {"type": str(kind)} if kind == DAMAGED_START:
-                self.damaged_start = self.damaged_start or event.line
+            case {"type": loglines.DAMAGED_RUN}:
+                self._damaged_line = self._damaged_line or event.line
+            case {"type": loglines.OUTPUT}:
+                self._has_output = True
             case _:
                 self._take_recovery(event.fields)
 
     def _take_message(self, message: dict[str, Any], line: int) -> None:
-        error = _text(message.get("errorMessage"))
+        content = message.get("content")  # a very long message has lost its content
+        parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
         self.facts = LogFacts(
             started=self.facts.started,
             stop_reason=_text(message.get("stopReason")),
-            error_message=error,
+            error_message=_text(message.get("errorMessage")),
             line=line,
-            retried=error is not None and _gist(error) == self._retried_error,
+            empty="content" in message and all(map(_says_nothing, parts)),
         )
-        content = message.get("content")
         self._running_tools = sum(
-            isinstance(part, dict) and part.get("type") == "toolCall"
-            for part in (content if isinstance(content, list) else [])
+            isinstance(part, dict) and part.get("type") == "toolCall" for part in parts
         )
 
     def _take_recovery(self, fields: dict[str, Any]) -> None:
         """Take an event about what the agent does by itself after a run: retry, or summarise."""
         facts = self.facts
         match fields:
-            case {"type": "auto_retry_start"}:
-                facts.retried, facts.finished = True, facts.settled
-                self._retried_error = _gist(facts.error_message or "")
-                self._max_retries = fields.get("maxAttempts")
+            case {"type": "auto_retry_start"} | {"type": "compaction_end", "willRetry": True}:
+                facts.finished = facts.settled
             case {"type": "auto_retry_end", "success": False}:
-                # Retries that stop early met an error which the agent does not retry.
-                ran_out = self._max_retries and fields.get("attempt") == self._max_retries
                 facts.retries_failed = True
-                facts.retried |= bool(ran_out) or self._retried_error is None
             case {"type": "compaction_start", "reason": "overflow"} if facts.stop_reason != "stop":
                 facts.recovering, facts.finished = not facts.settled, facts.settled
-            case {"type": "summarization_retry_scheduled"} if facts.recovering:
-                facts.retried = True
-            case {"type": "compaction_end"} if facts.recovering and not fields.get("willRetry"):
+            case {"type": "compaction_end"} if facts.recovering:
                 facts.recovering, facts.finished = False, not self._emits_settled
                 if error := _text(fields.get("errorMessage")):
                     facts.recovery_error = _WRAPPING.sub("", error)
@@ -174,10 +203,28 @@ class _Reader:
         self._container = name
 
 
+def _only_pi_prints(fields: dict[str, Any]) -> bool:
+    match fields:
+        case {"type": "session"}:  # the first line of an invocation, and a common word
+            return "version" in fields or fields.keys() <= {"type", "id", "timestamp", "cwd"}
+        case {"type": "message_end", "message": {"stopReason": _}}:
+            return True
+    return fields.get("type") in ("agent_start", "agent_end", "agent_settled")
+
+
+def _says_nothing(part: object) -> bool:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return not text.strip()
+        case {"type": "text", "text": None} | {"type": "thinking"}:
+            return True
+    return False
+
+
+def _failure(facts: LogFacts, next_start: int) -> str:
+    how = quote(facts.error_message, 300) if facts.error_message else "it got no full answer"
+    return f"log line {facts.line or next_start}: {how}"
+
+
 def _text(value: object) -> str | None:
     return value[:10_000] if isinstance(value, str) else None
-
-
-def _gist(error: str) -> str:
-    """The error without the ids and numbers that differ each time it occurs."""
-    return _REQUEST_ID.sub("", error)

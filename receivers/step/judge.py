@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from receivers.step import provider_errors
 from receivers.step.deliverables import OUTSIDE, Found
@@ -42,29 +42,36 @@ class Judgement:
         return f"{heading}: {self.why}."
 
 
+class StepOutcome(NamedTuple):
+    judgement: Judgement
+    evidence: Evidence | None  # None if the command was not launched
+    attempts: int
+    duplicate: bool = False  # another step has the same deliverable, and reports to the same run
+
+    @property
+    def cancelled(self) -> bool:
+        return self.judgement.code == "cancelled"
+
+    @property
+    def is_worth_retrying(self) -> bool:
+        # Without evidence, standard input did not end in time, and it cannot be read twice.
+        return self.judgement.verdict == "transient" and self.evidence is not None
+
+
 def judge(evidence: Evidence) -> Judgement:
     """The first rule that applies decides."""
-    provider = _provider_error(evidence.log)
+    log = evidence.log
+    provider = _provider_error(log) if log and not log.aborted else None
     return (
-        _escape(evidence)
+        next((refuse(found) for found in evidence.deliverables if found.problem == OUTSIDE), None)
         # The event log outranks the runner: no exit code makes a 401 worth retrying.
         or (provider if provider and provider.verdict == "permanent" else None)
         or _runner_says_transient(evidence)
         or provider
-        or _killed(evidence)
-        or _never_started(evidence)
-        or _unclean_end(evidence.log)
-        or _bad_exit(evidence)
-        or _missing_deliverable(evidence)
-        or _success(evidence)
+        or _killed(evidence.exit_code)
+        or (_unclean_end(log, evidence.exit_code) if log else None)
+        or _of_deliverables(evidence)
     )
-
-
-def _escape(evidence: Evidence) -> Judgement | None:
-    for found in evidence.deliverables:
-        if found.problem == OUTSIDE:
-            return refuse(found)
-    return None
 
 
 def refuse(found: Found) -> Judgement:
@@ -72,29 +79,29 @@ def refuse(found: Found) -> Judgement:
     return Judgement("permanent", "deliverable_refused", why)
 
 
-def _provider_error(log: LogFacts | None) -> Judgement | None:
+def _provider_error(log: LogFacts) -> Judgement | None:
     # While the agent is recovering from an overflow, that error is not how the run ended.
-    if log is None or log.recovering or log.stop_reason not in ("error", "length"):
+    if log.recovering:
         return None
     if log.recovery_error:
-        said = f"while recovering from log line {log.line}: {quote(log.recovery_error, 300)}"
-        judgement = _of_error(log.recovery_error, said, log)
-        if judgement and judgement.verdict == "transient":
+        judgement = _of_error(log.recovery_error, f"while recovering from log line {log.line}")
+        if judgement.verdict == "transient":
             return judgement
     if log.stop_reason == "error":
-        return _of_error(log.error_message or "", _said(log), log)
+        return _of_error(log.error_message or "", f"log line {log.line}")
+    if log.stop_reason == "stop" and log.empty:
+        why = f"the provider's last reply (log line {log.line}) is empty, so work may be half done"
+        return Judgement("transient", "empty_reply", why)
     return None
 
 
-def _of_error(message: str, said: str, log: LogFacts) -> Judgement | None:
-    kind = provider_errors.classify(message, retried=log.retried and not log.aborted)
-    if kind is None:
-        return None
-    why = f"{kind.words} ({said})"
-    if not kind.transient:
+def _of_error(message: str, place: str) -> Judgement:
+    kind = provider_errors.classify(message)
+    why = f"{kind.words} ({place}: {quote(message, 300)})"
+    if kind.permanent:
         return Judgement("permanent", kind.code, why)
     wait = provider_errors.named_wait(message)
-    return Judgement("transient", kind.code, why, kind.rate_limited, wait)
+    return Judgement("transient", kind.code, why, kind == provider_errors.RATE_LIMIT, wait)
 
 
 def _runner_says_transient(evidence: Evidence) -> Judgement | None:
@@ -107,32 +114,24 @@ def _runner_says_transient(evidence: Evidence) -> Judgement | None:
     return None
 
 
-def _never_started(evidence: Evidence) -> Judgement | None:
-    if evidence.log is None or evidence.log.started or evidence.log.stop_reason:
-        return None
-    why = (
-        f"the agent never started (exit {evidence.exit_code}, and the log has no "
-        "agent_start), as happens with an empty prompt or a wrong provider"
-    )
-    return Judgement("permanent", "never_started", why)
-
-
-def _killed(evidence: Evidence) -> Judgement | None:
-    code = evidence.exit_code
+def _killed(code: int) -> Judgement | None:
     if code < 0 or 128 < code < 160:  # a shell reports signal N as 128 + N
         number = -code if code < 0 else code - 128
         return Judgement("transient", "killed", f"the step was killed by signal {number}")
     return None
 
 
-def _unclean_end(log: LogFacts | None) -> Judgement | None:
-    if log is None:
-        return None
+def _unclean_end(log: LogFacts, exit_code: int) -> Judgement | None:
+    if log.unreadable:
+        return Judgement("permanent", "unreadable_log", log.unreadable)
+    if not (log.started or log.stop_reason):
+        why = (
+            f"the agent never started (exit {exit_code}, and the log has no agent_start), "
+            "as happens with an empty prompt or a wrong provider"
+        )
+        return Judgement("permanent", "never_started", why)
     if log.aborted or log.stop_reason == "aborted":
         return Judgement("permanent", "aborted", "the agent was aborted")
-    if log.stop_reason == "error" and not log.recovering:
-        why = f"the agent ended on an error of no known kind ({_said(log)})"
-        return Judgement("permanent", "unknown_error", why)
     if not log.finished:
         return Judgement("transient", "cut_log", "the log stops before the end of the run")
     if log.damaged:
@@ -143,31 +142,18 @@ def _unclean_end(log: LogFacts | None) -> Judgement | None:
     if not log.ended_well:
         why = f"the agent settled without finishing (stopReason {quote(log.stop_reason)})"
         return Judgement("permanent", "unfinished", why)
+    if log.failed_prompt:
+        why = f"an earlier prompt of this invocation failed ({log.failed_prompt})"
+        return Judgement("permanent", "prompt_failed", why)
     return None
 
 
-def _bad_exit(evidence: Evidence) -> Judgement | None:
+def _of_deliverables(evidence: Evidence) -> Judgement:
     if evidence.exit_code:
         return Judgement("permanent", "exit_code", f"the step exited {evidence.exit_code}")
-    return None
-
-
-def _missing_deliverable(evidence: Evidence) -> Judgement | None:
+    ended = "the agent settled cleanly with exit 0" if evidence.log else "the step exited 0"
     problems = [f"{quote(f.path, 300)} is {f.problem}" for f in evidence.deliverables if f.problem]
     if problems:
-        why = f"{_ended_well(evidence)}, but {' and '.join(problems)}"
-        return Judgement("permanent", "no_deliverable", why)
-    return None
-
-
-def _success(evidence: Evidence) -> Judgement:
+        return Judgement("permanent", "no_deliverable", f"{ended}, but {' and '.join(problems)}")
     files = " and ".join(quote(found.path, 300) for found in evidence.deliverables)
-    return Judgement("success", "delivered", f"{_ended_well(evidence)}, and delivered {files}")
-
-
-def _ended_well(evidence: Evidence) -> str:
-    return "the agent settled cleanly with exit 0" if evidence.log else "the step exited 0"
-
-
-def _said(log: LogFacts) -> str:
-    return f"log line {log.line}: {quote(log.error_message, 300)}"
+    return Judgement("success", "delivered", f"{ended}, and delivered {files}")

@@ -1,20 +1,30 @@
-"""Run one attempt's command until it ends, times out or is cancelled."""
+"""Run one attempt's command until it ends, times out or is cancelled, and end its processes."""
 
+import ctypes
+import errno
 import os
 import select
+import signal
+import stat
+import subprocess
+import sys
 import threading
+import time
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from receivers.step.cancellation import TICK_SECONDS, Cancellation
-from receivers.step.descendants import Descendants
 from receivers.support.outputs import write_all
 from receivers.support.processes import GRACE_SECONDS, process_group
 
 # A filter, as in `agent > >(tee log)`, gets this long after the command to pass on its last lines.
 _FILTER_SECONDS = 0.2
 _LARGEST_PIPE = 1024 * 1024
+_PR_SET_CHILD_SUBREAPER = 36
+_KILL_SECONDS = 10
 
 
 class Ended(NamedTuple):
@@ -40,7 +50,7 @@ def launch(
 
     The command inherits `locks`, so they stay locked if we are killed and it is not.
     """
-    descendants = Descendants()
+    descendants = _Descendants()
     with (
         stdin.open("rb") as prompt,
         _Capture(stdout) as output,
@@ -116,3 +126,83 @@ class _Capture:
             self._error = error
         finally:
             os.close(self._outlet)
+
+
+class _Process(NamedTuple):
+    pid: int
+    group: int
+    session: int
+
+
+class _Descendants:
+    """The processes that a command leaves behind. Create this before the command starts.
+
+    On Linux we become a "child subreaper": a process whose parent exits becomes our child, so
+    `setsid` and a double fork cannot hide it. On other systems this class finds nothing.
+    """
+
+    def __init__(self) -> None:
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # A shell that ran us with `exec` passed on its own children. They are not ours to end.
+        # The command starts a session of its own, and no process can join an existing one.
+        self._other_sessions = {os.getsid(0)} | {each.session for each in _all_descendants()}
+
+    def reap(self, command: subprocess.Popen[bytes]) -> None:
+        """Collect the processes that have exited, since the command may be waiting for that."""
+        with suppress(ChildProcessError):
+            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+                if exited[0] == command.pid:
+                    command.returncode = os.waitstatus_to_exitcode(exited[1])
+
+    def writing(self, files: Sequence[Path]) -> set[Path]:
+        """Those of these files that a process still has open for writing."""
+        written = set()
+        for process in self._running():
+            with suppress(OSError):  # it has just exited, or it belongs to another user
+                for link in Path(f"/proc/{process.pid}/fd").iterdir():
+                    with suppress(OSError):  # it has just been closed
+                        if link.lstat().st_mode & stat.S_IWUSR:
+                            written.add(link.readlink())
+        return {file for file in files if Path(os.path.realpath(file)) in written}
+
+    def end(self, command: subprocess.Popen[bytes]) -> None:
+        """Send SIGTERM, and then SIGKILL. Raises `OSError` if a process survives both."""
+        started = time.monotonic()
+        running = self._running()
+        _signal_each(running, signal.SIGTERM)
+        while running:
+            time.sleep(0.01)
+            waited = time.monotonic() - started
+            if waited > GRACE_SECONDS + _KILL_SECONDS:
+                why = f"its process {running[0].pid} cannot be ended, and could still write"
+                raise OSError(errno.EPERM, why)
+            if waited > GRACE_SECONDS:
+                _signal_each(running, signal.SIGKILL)
+            self.reap(command)
+            running = self._running()
+
+    def _running(self) -> list[_Process]:
+        return [each for each in _all_descendants() if each.session not in self._other_sessions]
+
+
+def _all_descendants() -> list[_Process]:
+    children = defaultdict(list)
+    for folder in Path("/proc").glob("[0-9]*") if sys.platform == "linux" else ():
+        with suppress(OSError, ValueError):  # it has just exited
+            # The fields follow the program's name, which is in brackets and may hold any text.
+            _, parent, group, session, *_ = (
+                (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            )
+            children[int(parent)].append(_Process(int(folder.name), int(group), int(session)))
+    found = children.pop(os.getpid(), [])
+    for process in found:  # the list grows as we go
+        found += children.pop(process.pid, [])
+    return found
+
+
+def _signal_each(processes: list[_Process], number: int) -> None:
+    # A whole group at once, so that a shell gets the signal before it sees its child die of it.
+    for group in {process.group for process in processes}:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)

@@ -4,14 +4,17 @@ A line may have a timestamp, a container's name, terminal escapes or another pro
 around its event. Only the lines that can change a verdict are parsed.
 """
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 MAX_LINE = 4 * 1024 * 1024
-# The type of the event that stands for a message or an `agent_start` which cannot be parsed.
-DAMAGED_MESSAGE, DAMAGED_START = "damaged message_end", "damaged agent_start"
+# The types of the events that we add to the agent's own.
+OUTPUT = "some output"  # comes once, unless the log is blank
+DAMAGED_MESSAGE = "damaged message_end"  # a message that cannot be parsed
+DAMAGED_RUN = "damaged run"  # the same for the start or the end of a run
 
 _BLOCK = 256 * 1024
 _KEPT_OF_A_LONG_LINE = 64 * 1024  # at each end
@@ -20,7 +23,7 @@ _MAX_PARSE_ERRORS = 20  # in one line: each error costs a pass over the line
 _WORTH_PARSING = re.compile(
     rb'"t(?:erminate"\s*:\s*true|ype\\?"\s*:\s*\\?"(?:'
     rb'message_end(?!", ?"message": ?\{"role": ?"(?:toolResult|user|system)")'
-    rb'|turn_start|agent_|auto_retry_|compaction_|summarization_retry_scheduled|session"))'
+    rb'|turn_start|agent_|auto_retry_|compaction_|session"))'
 )
 # ECMA-48: a control string (such as a window title), a control sequence (such as a colour), or
 # a short escape.
@@ -29,7 +32,7 @@ _ESCAPE = re.compile(
 )
 _OBJECT = re.compile(r'\{\s*"')
 _MESSAGE_END = re.compile(r'"type"\s*:\s*"message_end(?!.{0,30}"role"\s*:\s*"(?!assis))')
-_AGENT_START = re.compile(r'"type\\?"\s*:\s*\\?"agent_start')
+_AGENT_EVENT = re.compile(r'"type\\?"\s*:\s*\\?"agent_(start|end|settled)')
 _AGENT_END = (b'{"type":"agent_end","messages":[', b'],"willRetry":false}')
 _DECODER = json.JSONDecoder(parse_int=float, strict=False)  # int() refuses a very long number
 
@@ -42,21 +45,19 @@ _LONG_EVENTS = {
     re.compile(rb'\{\s*"type":\s*"agent_end",\s*"messages":\s*\['): b"]",
 }
 
-_NOT_UTF8_TEXT = {
-    b"\x1f\x8b": ("compressed with gzip", "gzip -dc FILE"),
-    b"\x28\xb5\x2f\xfd": ("compressed with zstd", "zstd -dc FILE"),
-    b"\xfd7zXZ": ("compressed with xz", "xz -dc FILE"),
-    b"BZh": ("compressed with bzip2", "bzip2 -dc FILE"),
-    b"\x04\x22\x4d\x18": ("compressed with lz4", "lz4 -dc FILE"),
-    b"PK\x03\x04": ("a zip archive", "unzip -p FILE"),
-    b"\xff\xfe\0\0": ("in UTF-32", "iconv -f UTF-32 -t UTF-8 FILE"),
-    b"\xff\xfe": ("in UTF-16", "iconv -f UTF-16 -t UTF-8 FILE"),
-    b"\xfe\xff": ("in UTF-16", "iconv -f UTF-16 -t UTF-8 FILE"),
+# A compressed file may hold some events as they are, so it would look like a log that was cut.
+_COMPRESSED = {
+    b"\x1f\x8b": "gzip -dc",
+    b"\x28\xb5\x2f\xfd": "zstd -dc",
+    b"\xfd7zXZ": "xz -dc",
+    b"BZh": "bzip2 -dc",
+    b"\x04\x22\x4d\x18": "lz4 -dc",
+    b"PK\x03\x04": "unzip -p",
 }
-# These have no signature, or follow plain text, as after `cat agent.log agent.log.1.gz`.
+# These may also follow plain text, as after `cat agent.log agent.log.1.gz`.
 _NOT_UTF8_PARTS = {
-    re.compile(rb'"\0+t\0+y\0+p\0+e\0+"'): "text in UTF-16 or UTF-32",
-    re.compile(rb"(?m)^\x1f\x8b\x08"): "a part that is compressed with gzip",
+    re.compile(rb'"\0+t\0+y\0+p\0+e\0+"'): "text in UTF-16 or UTF-32. Convert it with `iconv`",
+    re.compile(rb"(?m)^\x1f\x8b\x08"): "a part that is compressed with gzip. Unpack it",
 }
 
 
@@ -71,8 +72,16 @@ class LoggedEvent(NamedTuple):
 
 
 def events(log: BinaryIO) -> Iterator[LoggedEvent]:
-    number = 1
+    """Raises `UnreadableLog`, but only after the events that it can read."""
+    number, trouble, is_blank = 1, None, True
     for block in _blocks(log):
+        if is_blank and block.removeprefix(codecs.BOM_UTF8).strip():
+            is_blank = False
+            yield LoggedEvent(number, "", {"type": OUTPUT})
+        if b"\0" in block and not trouble:  # plain text has none, so it needs no search
+            trouble = next(
+                (why for part, why in _NOT_UTF8_PARTS.items() if part.search(block)), None
+            )
         position = counted = 0
         while found := _WORTH_PARSING.search(block, position):
             # Only LF ends a line: U+2028 appears unescaped inside strings.
@@ -86,23 +95,19 @@ def events(log: BinaryIO) -> Iterator[LoggedEvent]:
             for prefix, fields in _objects(line.decode(errors="replace")):
                 yield LoggedEvent(number, prefix, fields)
         number += block.count(b"\n", counted)
+    if trouble:
+        raise UnreadableLog(f"the log must be UTF-8 text, and has {trouble}")
 
 
 def _blocks(log: BinaryIO) -> Iterator[bytes]:
     """Whole lines, many at a time, without terminal escapes. Each block ends with LF."""
     block = log.read(_BLOCK)
-    for signature, (form, command) in _NOT_UTF8_TEXT.items():
+    for signature, command in _COMPRESSED.items():
         if block.startswith(signature):
-            raise UnreadableLog(
-                f"the log is {form}, and must be UTF-8 text. Convert it with `{command}`"
-            )
+            raise UnreadableLog(f"the log is compressed. Unpack it with `{command} FILE`")
     while block:
         rest = log.readline(MAX_LINE)
         block += rest
-        if b"\0" in block:  # plain text has none, so it needs no search
-            for part, form in _NOT_UTF8_PARTS.items():
-                if part.search(block):
-                    raise UnreadableLog(f"the log has {form}, and must be UTF-8 text")
         if len(rest) == MAX_LINE and not rest.endswith(b"\n"):
             start = block.rfind(b"\n") + 1
             block = block[:start] + _shortened(block[start:], log)
@@ -139,14 +144,14 @@ def _objects(line: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield from _damaged(prefix)
             yield prefix, fields
             unread = position
-            if "type" not in fields and _AGENT_START.search(line, start, position):
-                yield "", {"type": DAMAGED_START}  # an event inside another program's JSON
+            if "type" not in fields and _AGENT_EVENT.search(line, start, position):
+                yield "", {"type": DAMAGED_RUN}  # an event inside another program's JSON
     if unread < len(line):
         yield from _damaged(line[unread:])
 
 
 def _damaged(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if _AGENT_START.search(text):
-        yield "", {"type": DAMAGED_START}
+    if _AGENT_EVENT.search(text):
+        yield "", {"type": DAMAGED_RUN}
     if _MESSAGE_END.search(text):
         yield "", {"type": DAMAGED_MESSAGE}

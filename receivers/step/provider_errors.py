@@ -1,69 +1,136 @@
-"""Tell what kind of failure a model provider's error message describes."""
+"""Tell whether a model provider's error is one of the few kinds that another attempt cannot mend.
+
+Every other error is transient, in any wording and any language. A wrong "transient" costs one
+attempt and a wrong "permanent" loses the task, so add a wording here only if it leaves no doubt.
+"""
 
 import re
+import unicodedata
 from typing import NamedTuple
-
-from receivers.step import wordings
-
-# The wait that a provider names shows the kind of its limit. Between these two, the words decide.
-_SHORT_WAIT, _LONG_WAIT = 300, 3600
-# With these statuses, the bare words "rate limit" are about something else, such as a field's name.
-_NOT_A_RATE_LIMIT = (400, 402, 404, 422)
 
 
 class ProviderError(NamedTuple):
     code: str
     words: str
-    transient: bool
-    rate_limited: bool = False
+    permanent: bool = True
 
 
-_QUOTA = ProviderError("quota", "the provider's quota or credit is used up", False)
-_OVERFLOW = ProviderError("context_overflow", "the prompt does not fit the model's context", False)
-_UNAUTHORIZED = ProviderError("unauthorized", "the provider refused access", False)
-_BLOCKED = ProviderError("governance_block", "a policy blocked the request", False)
-_CUT_STREAM = ProviderError("cut_stream", "the provider's stream was cut", True)
-_CONNECTION = ProviderError("connection_error", "the connection to the provider failed", True)
-_TIMEOUT = ProviderError("provider_timeout", "the provider timed out", True)
-_UNAVAILABLE = ProviderError("provider_unavailable", "the provider was busy or failing", True)
-_RATE_LIMIT = ProviderError(_UNAVAILABLE.code, "the provider's rate limit was reached", True, True)
-_NO_SUCH_MODEL = ProviderError("provider_refused", "the provider has no such model", False)
-_RETRIED = ProviderError("retried_error", "the agent ended on an error that it had retried", True)
+UNAUTHORIZED = ProviderError("unauthorized", "the provider refused access")
+QUOTA = ProviderError("quota", "the provider's quota or credit is used up")
+BLOCKED = ProviderError("governance_block", "a policy blocked the request")
+TOO_LONG = ProviderError("context_overflow", "the prompt does not fit the model's context")
+INVALID = ProviderError("provider_refused", "the provider calls the request invalid")
+RATE_LIMIT = ProviderError("rate_limit", "the provider's rate limit was reached", permanent=False)
+OTHER = ProviderError("provider_error", "the provider failed", permanent=False)
 
-# In each table, the first wording that matches decides.
-_WHATEVER_THE_STATUS = {
-    wordings.BLOCKED: _BLOCKED,
-    wordings.CONTEXT_OVERFLOW: _OVERFLOW,
-    wordings.BAD_ACCOUNT: _UNAUTHORIZED,
-    wordings.NO_SUCH_MODEL: _NO_SUCH_MODEL,
-    wordings.TEMPORARY: _UNAVAILABLE,
-    wordings.QUOTA_USED_UP: _QUOTA,
-    wordings.THROTTLED: _RATE_LIMIT,
+_BY_STATUS = {401: UNAUTHORIZED, 402: QUOTA, 403: UNAUTHORIZED, 413: TOO_LONG, 451: BLOCKED}
+_BY_STATUS |= dict.fromkeys((400, 404, 405, 406, 410, 414, 415, 422), INVALID)
+
+
+def _any(*patterns: str) -> re.Pattern[str]:
+    # With re.ASCII, \b also matches between a Latin word and a Chinese one.
+    return re.compile("|".join(patterns), re.ASCII)
+
+
+_KEY = r"(api ?key|(access|o?auth|authentication|bearer|security) token)"
+# The wordings are for text that `_plain` has prepared. These decide whatever the status is,
+# because a gateway may send any error with any status.
+_CLEAR_WORDINGS = {
+    QUOTA: _any(
+        r"\b(insufficient|not enough|out of|no|negative) (\w+ )?(balance|credits?|funds)\b"
+        r"(?! (were|was|will|ha))",
+        r"\b(balance|credits?|funds)\b[^.,]{0,25}"
+        r"(too low|insufficient|not enough|exhausted|depleted|used up|r[au]n out|expired)",
+        r"(used|exceeded|requires more) (\w+ ){0,3}credits\b",
+        r"arrear|overdue|past due|unpaid|payment required|billing (\w+ )?(not active|disabled)",
+        r"(plan|subscription|trial) (has |is )?(expired|ended)|\blimit: 0(?![\d.])",
+        r"(余额|餘額|积分|资源包).{0,8}(不足|[用耗][尽盡完])|欠[费費]|(套餐|订阅|试用).{0,8}[到过]期",
+    ),
+    TOO_LONG: _any(
+        r"context (length|window|size|overflow|limit)|maximum (prompt|input) length",
+        r"(prompt|input|request|payload|entity)( is)? too (long|large)",
+        r"input token count.{0,40} exceeds",
+        r"上下文.{0,10}(超[过出限长]|过长)|超[过出].{0,10}上下文|(输入|提示词).{0,8}[过超]长",
+    ),
+    BLOCKED: _any(
+        r"(blocked|denied|rejected|refused|not allowed|flagged|filtered|stopped) "
+        r"(by|due to|for|under|as|with:)[^.]{0,60}"
+        r"(polic(y|ies)|governance|guardrail|safety|moderation|filter|recitation)",
+        r"violat[^.]{0,40}(polic(y|ies)|terms|guidelines)|policy violation|guardrail intervened",
+        r"(reason|blocked): (content filter|safety)|(prompt|content|governance) block",
+        r"(new|input|output|reason:|with:) sensitive|sensitive (content|words?)",
+        r"(inappropriate|unsafe|prohibited) content|content exists risk",
+        r"敏感(?!词?服务)|违规|違規|违禁|不合规|审核.{0,3}[未不]通过|(策略|风控).{0,4}(阻止|拦截)",
+    ),
+    UNAUTHORIZED: _any(
+        rf"\b(invalid|incorrect|missing|no|expired|revoked) (x )?{_KEY}",
+        rf"{_KEY} (\w+ ){{0,5}}(not valid|invalid|expired|revoked|disabled)",
+        r"(account|organization) (\w+ ){0,3}(suspended|deactivated|disabled|banned|terminated)",
+        r"(log|sign) ?in again|your session (has )?(timed out|expired)",
+        r"(令牌|密钥|api ?key).{0,4}(无效|过期|禁用|不正确)|无效的? ?(令牌|密钥|api ?key)",
+        r"[账帐][户号].{0,10}(封禁|冻结|停用|禁用|非活动)",
+    ),
+    INVALID: _any(
+        r"model (\S+ )?(was )?(not found|does not exist)|(unknown|no such) model\b",
+        r"模型.{0,30}不存在",
+    ),
 }
-_WITHOUT_A_STATUS = {
-    wordings.UNAUTHORIZED: _UNAUTHORIZED,
-    wordings.CUT_STREAM: _CUT_STREAM,
-    wordings.CONNECTION_ERROR: _CONNECTION,
-    wordings.OVERLOADED: _UNAVAILABLE,
-    wordings.SERVER_ERROR: _UNAVAILABLE,
+# These say only what a status would say, so they count in a message that has none.
+_STATUS_IN_WORDS = {
+    UNAUTHORIZED: _any(
+        r"unauthori[sz]ed|unauthenticated|authentication (failed|error|required)|forbidden",
+        r"(permission|access) (denied|error)|not (authori[sz]ed|have (access|permission))",
+        r"(invalid|bad|missing|expired|resolve|load) credentials",
+        r"(认证|鉴权|身份验证)失败|未授权|无权|权限不足|没有权限",
+    ),
+    INVALID: _any(
+        r"(invalid|bad|malformed|unsupported) (request(?! id)|param|argument)",
+        r"request (is|was) (invalid|malformed)|validation ?exception",
+        r"参数.{0,4}(错误|无效|有误|非法)|(无效|非法)的?(请求|参数)",
+    ),
 }
-# An error of any kind can contain a word such as "policy", so the agent's own retry outranks these.
-_SINGLE_WORDS = {
-    wordings.QUOTA: _QUOTA,
-    wordings.CREDENTIALS: _UNAUTHORIZED,
-    wordings.POLICY: _BLOCKED,
-}
-
-_LEADING_STATUS = re.compile(
-    r"\s*(?:[\w :.,-]{0,40}?(?:error|status|code|returned|http(?:/[\d.]+)?)[\s:(=]*)?"
-    r"\[?([45]\d\d)(?a:\b)",
-    re.IGNORECASE,
+# A status is not believed if the message contradicts it: "403 The policy service timed out".
+_CONTRADICTS_A_STATUS = _any(
+    r"timed out|time ?out\b(?!['\"]| must)|deadline|unreachable|overload|temporar|\blater\b",
+    r"超时|稍后|网络",
 )
-_STATUS_IN_JSON = re.compile(
-    r"""["'](?:code|status|status_?code)["']\s*:\s*["']?([45]\d\d)\b""", re.IGNORECASE
+
+# Providers say "quota" and "rate limit" both for a minute's allowance and for a month's. So a limit
+# is judged by its period, then by the wait that it names, and only then by its name.
+_LIMIT = _any(r"limit|quota|allowance|budget|too many|throttl|限|[额額]度|配[额額]|频[繁率]")
+_LONG_PERIOD = _any(
+    r"(\b(per|each|every|a|this) |/ ?)(day|week|month)\b|\b(dai|week|month)ly\b|\b[rt]pd\b",
+    r"\btomorrow\b|(requests|tokens|for|reached|exceeded|left) today\b",
+    r"\b([2-9]|\d\d+) ?(h|hours?|days?)\b[^.,]{0,20}(limit|quota|window)|\bper \d{4,} ?s",
+    r"(\b(per|every) |/ ?)([2-9]|\d\d+) ?(h|hours|days)\b",
+    r"[每今当本单][日天周月]|[日周月](限|额度|配额)|([2-9]|\d\d) ?个?小[时時]",
 )
-# After a label in any language, as in "Fehler 503: ...". It could be a port, so it is tried last.
-_LABELLED_STATUS = re.compile(r"\D{1,40}?([45]\d\d)\s*[):,\]]")
+_SHORT_PERIOD = _any(
+    r"(\b(per|each|every|a|this|1) |/ ?)(min(ute)?|sec(ond)?)\b|\b[rtq]p[ms]\b|few seconds",
+    r"concurren|(rate|allocation) quota|requests per base model|[每1] ?(分[钟鐘]|秒)|[并並]发",
+)
+_SHORT_WAIT, _LONG_WAIT = 300, 3600
+_USED_UP = _any(
+    r"(quota|(?<!retry )budget|allowance|credits)[^.]{0,30}(exceed|exhaust|reached|used up)",
+    r"(exceed|exhaust|reached|insufficient|out of)[^.(]{0,30}(quota|(?<!retry )budget)",
+    r"(usage|spend(ing)?|billing|credit) (hard )?(limit|cap)\b|add (credits|funds)",
+    r"([额額]度|配[额額]).{0,8}(不足|[用耗][尽盡完])|使用上限|请充值",
+)
+_RATE_LIMIT = _any(
+    r"rate ?limit(ed|s? (\w+ )?(exceeded|reached))|too many (requests|tokens, )|throttl|频[繁率]"
+)
+# A message may also name limits that were not reached: "Upgrade for 1,000 requests per day."
+_ADVICE = _any(r"\b(upgrade|to (unlock|increase|raise|get)|for (accounts|users) with)\b[^.\"]*")
+_REACHED = _any(r"exceed|reached|exhaust|\bhit\b|too many|quota id|超[过出限]|已达")
+
+_STATUS = re.compile(
+    # At the start, as in "429 ...", "Mistral API error (502): ..." and "Fehler 401: ..."
+    r"^\W*(?:[\w :.,-]{0,40}?(?i:error|status|code|returned|http(?:/[\d.]+)?)[\s:(=]*)?"
+    r"([45]\d\d)(?a:\b)"
+    r"|^\W*(?:[^\W\d]{1,20}\W{1,3}){1,2}([45]\d\d)(?a:\b)(?! ?[a-z]|[.,]\d)"
+    # Or in the body.
+    r"""|["'](?:code|status|status_?[cC]ode)["']\s*:\s*["']?([45]\d\d)\b"""
+)
 
 _SECONDS_IN = {
     r"ms|milliseconds?|毫秒": 0.001,
@@ -84,29 +151,26 @@ _WAITS = [
 ]
 _RETRY_AFTER = re.compile(rf"retry after( ms| seconds)?[\s\"':=]*({_NUMBER})(?![\d:]| \d)")
 
+_URL = re.compile(r"(?a)https?://[\w.:/?#%&=@+~-]+")
+_JSON_ESCAPE = re.compile(r"\\{1,8}(?:u([0-9a-fA-F]{4})|[nrt]|(?=\"))")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[\s_-]+")
 
-def classify(message: str, retried: bool = False) -> ProviderError | None:
-    """None if the message is of no known kind. `retried` means that the agent itself retried it.
 
-    The clearest evidence decides: an explicit wording, then the HTTP status, then a vague wording.
-    """
-    text, message = wordings.plain(message), wordings.unescaped(message)
-    status = _status(_LEADING_STATUS.match(message) or _STATUS_IN_JSON.search(message))
-    labelled = status or _status(_LABELLED_STATUS.match(message))
-    kind = (
-        _no_answer(text, status)
-        or _explicit(text, status)
-        or _of_status(status)
-        or _first(_WITHOUT_A_STATUS, text)
-        or _of_status(labelled)
-        or (_RETRIED if retried else _first(_SINGLE_WORDS, text))
-    )
-    return kind._replace(rate_limited=kind.transient) if kind and labelled == 429 else kind
+def classify(message: str) -> ProviderError:
+    """The clearest evidence decides: a wording that leaves no doubt, a limit, then the status."""
+    text = _ADVICE.sub("", _plain(message))
+    found = _STATUS.search(_unescaped(message))
+    status = int("".join(found.groups(""))) if found else None
+    if kind := _first(_CLEAR_WORDINGS, text) or _limit(text, status, named_wait(message)):
+        return kind
+    if _CONTRADICTS_A_STATUS.search(text):
+        return OTHER
+    return (_BY_STATUS.get(status) if status else _first(_STATUS_IN_WORDS, text)) or OTHER
 
 
 def named_wait(message: str) -> float | None:
     """The seconds that the provider asks us to wait, as in "Please retry in 1m20s"."""
-    text = wordings.plain(message)
+    text = _plain(message)
     for pattern in _WAITS:
         if found := pattern.search(text):
             return sum(
@@ -120,61 +184,33 @@ def named_wait(message: str) -> float | None:
     return None
 
 
-def _no_answer(text: str, status: int | None) -> ProviderError | None:
-    """A timeout or an unreachable server, even in "403 The policy service timed out"."""
-    if wordings.EXPIRED_LOGIN.search(text):
-        return _UNAUTHORIZED
-    if wordings.TIMED_OUT.search(text) or (not status and wordings.TIMEOUT.search(text)):
-        return _TIMEOUT
-    # With a 4xx status, words such as "cannot reach" describe what is wrong with the request.
-    refused = status is not None and status < 500
-    if wordings.UNREACHABLE.search(text) or (not refused and wordings.CANNOT_CONNECT.search(text)):
-        return _CONNECTION
-    return None
-
-
-def _explicit(text: str, status: int | None) -> ProviderError | None:
-    """Wordings that outrank the status, since gateways send any error with any status."""
-    if wordings.NO_CREDIT.search(wordings.OFFER.sub("", text)):
-        return _QUOTA
-    if wordings.TOO_LARGE.search(text):
-        return _OVERFLOW
-    if status == 401:
-        return _UNAUTHORIZED
-    if kind := _limit(text, status) or _first(_WHATEVER_THE_STATUS, text):
-        return kind
-    if status not in _NOT_A_RATE_LIMIT and wordings.RATE_LIMIT.search(text):
-        return _RATE_LIMIT
-    return _QUOTA if status in (402, 429) and wordings.QUOTA.search(text) else None
-
-
-def _limit(text: str, status: int | None) -> ProviderError | None:
-    """Tell a limit by how soon it is lifted: providers say "quota" and "rate limit" for both."""
-    if status != 429 and not wordings.LIMIT.search(text):
+def _limit(text: str, status: int | None, wait: float | None) -> ProviderError | None:
+    if status != 429 and not _LIMIT.search(text):
         return None
-    wait, text = named_wait(text), wordings.OFFER.sub("", text)
-    reached = "; ".join(filter(wordings.REACHED.search, wordings.CLAUSE_END.split(text)))
-    periods = {wordings.LONG_PERIOD: _QUOTA, wordings.SHORT_PERIOD: _RATE_LIMIT}
+    periods = {QUOTA: _LONG_PERIOD, RATE_LIMIT: _SHORT_PERIOD}
+    reached = "; ".join(filter(_REACHED.search, re.split(r"\. |[。;(]", text)))
     if kind := _first(periods, reached) or _first(periods, text):
         return kind
-    if wait is None or _SHORT_WAIT < wait <= _LONG_WAIT:
-        return None
-    return _RATE_LIMIT if wait <= _SHORT_WAIT else _QUOTA
+    if wait is not None and not _SHORT_WAIT < wait <= _LONG_WAIT:
+        return RATE_LIMIT if wait <= _SHORT_WAIT else QUOTA
+    if _USED_UP.search(text) and not _CONTRADICTS_A_STATUS.search(text):
+        return QUOTA
+    return RATE_LIMIT if status == 429 or _RATE_LIMIT.search(text) else None
 
 
-def _first(table: dict[re.Pattern[str], ProviderError], text: str) -> ProviderError | None:
-    return next((kind for wording, kind in table.items() if wording.search(text)), None)
+def _first(wordings: dict[ProviderError, re.Pattern[str]], text: str) -> ProviderError | None:
+    return next((kind for kind, wording in wordings.items() if wording.search(text)), None)
 
 
-def _status(found: re.Match[str] | None) -> int | None:
-    return int(found[1]) if found else None
+def _unescaped(message: str) -> str:
+    """A provider's body is often JSON inside JSON. NFKC makes full-width punctuation plain."""
+    message = _JSON_ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "", message)
+    return unicodedata.normalize("NFKC", message)
 
 
-def _of_status(status: int | None) -> ProviderError | None:
-    if status is None:
-        return None
-    if status in (401, 403):
-        return _UNAUTHORIZED
-    transient = status in (408, 429, 498) or status >= 500  # Groq answers 498 when it is full
-    code = _UNAVAILABLE.code if transient else "provider_refused"
-    return ProviderError(code, f"the provider answered {status}", transient)
+def _plain(message: str) -> str:
+    """Lower-case words: `TokensPerMinute` and `tokens_per_minute` become `tokens per minute`.
+
+    Links are removed, because their words say nothing about this error.
+    """
+    return _WORD_BREAK.sub(" ", _URL.sub("", _unescaped(message))).lower()

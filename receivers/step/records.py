@@ -87,6 +87,17 @@ class Records:
         """Where a file in an attempt's folder will be when the step is over."""
         return str(self._root / path.relative_to(self._current_root))
 
+    def keep(self, name: str, text: str, say: Callable[[str], None]) -> Path | None:
+        """Save a file of this step, even if the records' own folder cannot be written."""
+        for root in (self._root, Path(tempfile.gettempdir())):
+            try:
+                (root / self.step_id).mkdir(parents=True, exist_ok=True)
+                (path := root / self.step_id / name).write_text(text)
+                return path
+            except OSError as error:
+                say(f"Cannot write {name} in {root}: {error.strerror}.")
+        return None
+
     def trace(self, **fields: Any) -> None:
         line = jsontext.dumps({"time": datetime.now(UTC), "step": self.step_id, **fields})
         self._append(f"{line}\n".encode())

@@ -1,61 +1,78 @@
-"""Run a step: check its inputs, launch it, judge it, and try again only what is transient."""
+"""Run a step: check its inputs, launch it, judge it, retry what is transient, and report."""
 
+import re
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from receivers.step import eventlog, prompt
+from receivers.step import eventlog
 from receivers.step.cancellation import Cancellation
 from receivers.step.claims import Claimed, claim
-from receivers.step.console import Console
-from receivers.step.judge import Evidence, Judgement, judge
+from receivers.step.console import Console, input_is_waiting_in_a_pipe, save_input
+from receivers.step.deliverables import NOT_A_FILE, OUTSIDE, Deliverable, identities, is_blank
+from receivers.step.judge import EXIT_CODES, Evidence, Judgement, StepOutcome, judge, refuse
 from receivers.step.launch import launch
-from receivers.step.loglines import UnreadableLog
-from receivers.step.plan import Step, not_ready
 from receivers.step.records import Records, describe, set_aside
+from receivers.step.report import Report
 from receivers.support.text import quote
 
 FIRST_PAUSE_SECONDS = 10  # after a rate limit that names no time; it doubles with each attempt
 MAX_PAUSE_SECONDS = 60
+_STANDARD_INPUT = 0
+_UNDELIVERED = 69  # EX_UNAVAILABLE
+
+Events = Literal["auto", "pi", "none"]
+# Standard output is shown up to the place where an event log begins.
+_LOG_BEGINS = {"auto": eventlog.FIRST_LINE, "pi": re.compile(b""), "none": None}
 
 
-class StepOutcome(NamedTuple):
-    judgement: Judgement
-    evidence: Evidence | None  # None if the command was not launched
-    attempts: int
-    duplicate: bool = False  # another step has the same deliverable, and reports to the same run
+@dataclass(frozen=True)
+class Step:
+    command: Sequence[str]
+    workspace: Path
+    deliverables: Sequence[Deliverable]
+    required: Sequence[Path]
+    events: Events
+    retries: int
+    timeout: float | None
+    reads_stdin: bool
+    max_pause: float
 
     @property
-    def cancelled(self) -> bool:
-        return self.judgement.code == "cancelled"
-
-    @property
-    def is_worth_retrying(self) -> bool:
-        # Without evidence, standard input did not end in time, and it cannot be read twice.
-        return self.judgement.verdict == "transient" and self.evidence is not None
+    def places(self) -> list[Path]:
+        # Sorted, so that one of two steps with the same deliverables can claim them all.
+        return sorted({place for each in self.deliverables for place in each.places})
 
 
-def run(
-    step: Step, run_url: str, records: Records, cancellation: Cancellation, console: Console
-) -> StepOutcome:
-    """Always ends in an outcome, so that there is always something to report.
+class Finished(NamedTuple):
+    outcome: StepOutcome
+    reported: bool | None  # None if no report was due
+    exit_code: int
 
-    `run_url` identifies the run that gets the report. It is empty if there is none.
-    """
+
+def run(step: Step, records: Records, report: Report | None) -> Finished:
+    """This takes over the process's signals and children, so call it only from a command."""
+    cancellation, console = Cancellation(), Console()
+    cancellation.listen()
     with ExitStack() as held:
-        runner = _Runner(step, run_url, records, cancellation, console, held)
-        outcome = runner.attempt(1)
-        while outcome.is_worth_retrying and outcome.attempts <= step.retries:
-            seconds = pause_after(outcome, step.max_pause)
-            console.say(
-                f"{outcome.judgement.sentence} Starting afresh"
-                f"{f' in {seconds:g} s' if seconds else ''}: "
-                f"attempt {outcome.attempts + 1} of {step.retries + 1}."
-            )
-            if cancellation.wait(seconds):
-                return runner.conclude(outcome)
-            outcome = runner.attempt(outcome.attempts + 1)
-        return outcome
+        outcome = _Runner(step, report, records, cancellation, console, held).attempts()
+    # The report comes before we wait for any output, which can fail or block.
+    reported = None
+    if report and outcome.duplicate:
+        console.say(f"Nothing is posted, as the other step reports to the run {report.run.id}.")
+    elif report:
+        reported = report.send(outcome, records, cancellation, console.say)
+    cancellation.stop_listening()
+    console.flush()
+
+    exit_code = EXIT_CODES[outcome.judgement.verdict]
+    if reported is False:
+        exit_code = _UNDELIVERED
+    elif outcome.cancelled and cancellation.by:
+        exit_code = 128 + cancellation.by
+    return Finished(outcome, reported, exit_code)
 
 
 def pause_after(outcome: StepOutcome, max_pause: float) -> float:
@@ -66,38 +83,70 @@ def pause_after(outcome: StepOutcome, max_pause: float) -> float:
     return min(seconds, max_pause)
 
 
+def _not_ready(step: Step) -> Judgement | None:
+    """The reason why the step must not be launched, if there is one."""
+    for deliverable in step.deliverables:
+        # We must not move either of these away, and no attempt could correct it.
+        if (found := deliverable.inspect()).problem in (OUTSIDE, NOT_A_FILE):
+            return refuse(found)
+    for path in step.required:
+        if not path.is_file():
+            problem = "is missing"
+        elif is_blank(path):
+            problem = "is empty"
+        elif path.resolve() in step.places:
+            problem = "is also a deliverable, which must not exist before the step"
+        else:
+            continue
+        why = f"the required input {quote(str(path), 300)} {problem}, so nothing was launched"
+        return Judgement("permanent", "missing_input", why)
+    return None
+
+
 @dataclass
 class _Runner:
     step: Step
-    run_url: str
+    report: Report | None
     records: Records
     cancellation: Cancellation
     console: Console
     held: ExitStack  # what stays open until the step is over
 
-    def attempt(self, number: int) -> StepOutcome:
+    def attempts(self) -> StepOutcome:
+        """Always ends in an outcome, so that there is always something to report."""
+        outcome, most = self._attempt(1), self.step.retries + 1
+        while outcome.is_worth_retrying and outcome.attempts < most:
+            seconds = pause_after(outcome, self.step.max_pause)
+            self.console.say(
+                f"{outcome.judgement.sentence} Starting afresh"
+                f"{f' in {seconds:g} s' if seconds else ''}: "
+                f"attempt {outcome.attempts + 1} of {most}."
+            )
+            if self.cancellation.wait(seconds):
+                return self._conclude(outcome)
+            outcome = self._attempt(outcome.attempts + 1)
+        return outcome
+
+    def _attempt(self, number: int) -> StepOutcome:
         paths: dict[str, Any] = {"set_aside": []}
         evidence, duplicate = None, False
         try:
-            judgement = not_ready(self.step) or (self._prepare() if number == 1 else None)
+            judgement = _not_ready(self.step) or (self._prepare() if number == 1 else None)
             if judgement is None:
                 evidence = self._launch(number, paths)
                 judgement = judge(evidence)
+            if self.report and judgement.verdict == "success":
+                judgement = self.report.read_files() or judgement
         except Claimed as error:
-            why = f"another step is working on {quote(str(error.place), 300)}"
-            judgement = Judgement(
-                "permanent", "deliverable_busy", f"{why}, so nothing was launched"
-            )
+            judgement = Judgement("permanent", "deliverable_busy", str(error))
             duplicate = error.same_run
-        except UnreadableLog as error:
-            judgement = Judgement("permanent", "unreadable_log", str(error))
         except OSError as error:
             cause = f"{quote(str(error.filename))}: " if error.filename else ""
             why = f"the step could not be run ({cause}{error.strerror or error})"
             judgement = Judgement("permanent", "cannot_run", why)
-        return self.conclude(StepOutcome(judgement, evidence, number, duplicate), **paths)
+        return self._conclude(StepOutcome(judgement, evidence, number, duplicate), **paths)
 
-    def conclude(self, outcome: StepOutcome, **paths: Any) -> StepOutcome:
+    def _conclude(self, outcome: StepOutcome, **paths: Any) -> StepOutcome:
         """Write the outcome to the trace. A signal outranks any other judgement."""
         outcome = outcome._replace(judgement=self._cancelled() or outcome.judgement)
         try:
@@ -115,12 +164,13 @@ class _Runner:
     def _prepare(self) -> Judgement | None:
         """Set up what all attempts share. Returns a judgement if nothing should be launched."""
         step, enter = self.step, self.held.enter_context
-        self._locks = [enter(claim(place, self.run_url)) for place in step.places]
+        run_key = self.report.run_key if self.report else ""
+        self._locks = [enter(claim(place, run_key)) for place in step.places]
         self._stdin = enter(self.records.out_of_reach(self.console.say)) / "stdin"
         self.held.callback(self._stdin.unlink, missing_ok=True)
-        if not step.reads_stdin and prompt.is_waiting_in_a_pipe():
+        if not step.reads_stdin and input_is_waiting_in_a_pipe():
             self.console.say("Standard input is not read. Use --stdin to give it to the command.")
-        if not prompt.save(self._stdin, step.reads_stdin, step.timeout, self.cancellation):
+        if not save_input(self._stdin, step.reads_stdin, step.timeout, self.cancellation):
             why = "standard input did not end within the timeout, so nothing was launched"
             return Judgement("transient", "timeout", why)
         return self._cancelled()
@@ -135,11 +185,12 @@ class _Runner:
             self.console.say(
                 f"{place} was there before attempt {number}, and is set aside as {kept}"
             )
+        inputs = identities([*step.required, _STANDARD_INPUT])  # an input that is moved keeps these
         out, err = folder / "stdout.log", folder / "stderr.log"
         paths |= {"stdout": final_place(out), "stderr": final_place(err)}
         with out.open("w+b") as stdout, err.open("wb") as stderr:
             self.records.hold(out, err, self.records.trace_file)
-            with self.console.following([err] if step.reads_events else [out, err]):
+            with self.console.following(out, err, _LOG_BEGINS[step.events]):
                 ended = launch(
                     step.command,
                     cwd=step.workspace,
@@ -154,6 +205,8 @@ class _Runner:
                 )
             self.records.put_back()
             stdout.seek(0)
-            log = eventlog.read(stdout) if step.reads_events else None
-        found = [each.inspect(ended.unfinished) for each in step.deliverables]
+            read = eventlog.read if step.events == "pi" else eventlog.read_if_log
+            log = None if step.events == "none" else read(stdout)
+        inputs |= identities([*step.required, _STANDARD_INPUT])
+        found = [each.inspect(inputs, ended.unfinished) for each in step.deliverables]
         return Evidence(ended.exit_code, found, log, ended.timed_out)

@@ -19,6 +19,10 @@ def assistant(stop_reason, error=None, text="ok"):
     return {"type": "message_end", "message": message}
 
 
+def reply(*content):
+    return {"type": "message_end", "message": {"role": "assistant", "content": content, "stopReason": "stop"}}  # fmt: skip
+
+
 def calling(tools):
     event = assistant("toolUse")
     event["message"]["content"] += [{"type": "toolCall"}] * tools

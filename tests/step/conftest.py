@@ -1,9 +1,8 @@
 import pytest
 
 from receivers.contract import jsontext
-from tests.helpers import cli
 from tests.step.agent_logs import GOOD, INCIDENT, failing
-from tests.step.steps import COUNT
+from tests.step.steps import COUNT, forked
 
 
 @pytest.fixture
@@ -21,6 +20,6 @@ def arguments(workspace, run):
 
 @pytest.fixture
 def step(arguments):
-    return lambda script, *more, **how: cli(
-        *arguments, *more, "--", "sh", "-c", COUNT + script, **how
+    return lambda script, *more, **how: forked(
+        [*arguments, *more, "--", "sh", "-c", COUNT + script], **how
     )

@@ -1,6 +1,21 @@
-"""Pieces of shell script for steps, and what a step leaves in its workspace."""
+"""Pieces of shell script for steps, a quick way to run one, and what it leaves behind."""
 
 import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+from receivers.cli import main
+from receivers.sender import retries
+from receivers.step import launch, report
+from receivers.support.processes import GRACE_SECONDS
+
+_FORKS = multiprocessing.get_context("forkserver")
 
 COUNT = "echo $$ >> launches; "
 WRITE = "echo draft > out.md; "
@@ -16,3 +31,33 @@ def trace(workspace):
     return [
         json.loads(line) for line in (workspace / ".receivers/trace.jsonl").read_text().splitlines()
     ]
+
+
+def forked(arguments, env=None, stdin=None, grace=GRACE_SECONDS, meanwhile=lambda pid: None):
+    """Like `helpers.cli`, but from a process that has done the imports, which take most of the time."""
+    _FORKS.set_forkserver_preload(
+        ["pytest", __name__, "receivers.cli.step", "receivers.sender.delivery"]
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [stdin.name if stdin else os.devnull, f"{folder}/out", f"{folder}/err"]
+        words, environ = list(map(str, arguments)), os.environ | (env or {})
+        process = _FORKS.Process(target=_main, args=(words, environ, streams, grace), daemon=True)
+        process.start()
+        meanwhile(process.pid)
+        process.join(180)
+        out, err = (Path(name).read_text() for name in streams[1:])
+    assert "Traceback" not in err, err
+    return subprocess.CompletedProcess(words, process.exitcode, out, err)
+
+
+def _main(arguments, env, streams, grace):
+    os.environ.update(env)
+    tempfile.tempdir = None
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    for descriptor, name in enumerate(streams):
+        os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT if descriptor else os.O_RDONLY), descriptor)
+    sys.stdin = os.fdopen(0)
+    launch.GRACE_SECONDS = report._SECONDS_AFTER_A_SIGNAL = grace
+    # The jitter makes each of the report's pauses a hundred times shorter.
+    retries.random = SimpleNamespace(uniform=lambda *_: 0.01)
+    main(arguments)

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from receivers.step.judge import Judgement
-from receivers.step.runner import StepOutcome, pause_after
+from receivers.step.judge import Judgement, StepOutcome
+from receivers.step.runner import pause_after
 from tests.helpers import RECEIVERS, cli, eventually, is_running
 from tests.step.agent_logs import failing
-from tests.step.steps import COUNT, FIRST, WRITE, launches, trace
+from tests.step.steps import COUNT, FIRST, WRITE, forked, launches, trace
 
 pytestmark = pytest.mark.parametrize("run", ["mb"], indirect=True)
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs a child subreaper")
@@ -41,10 +41,10 @@ def start(arguments):
 
 @pytest.fixture
 def shell(arguments, workspace):
-    """Run a bash script in which STEP stands for run-step and its options."""
+    """Run a bash script in which STEP stands for run-step and its options, with no report."""
 
     def run(script):
-        script = script.replace("STEP", shlex.join(map(str, [*RECEIVERS, *arguments])))
+        script = script.replace("STEP", shlex.join(map(str, [*RECEIVERS, *arguments[:-2]])))
         return subprocess.run(["bash", "-c", script], cwd=workspace, capture_output=True, text=True, timeout=120)  # fmt: skip
 
     return run
@@ -60,8 +60,15 @@ def impatient(tmp_path_factory):
     return os.environ | {"PYTHONPATH": str(hook)}
 
 
-def test_the_exit_code_is_seen_when_the_parent_ignores_sigchld(step):
-    done = step(WRITE + "exit 1", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+def test_the_exit_code_is_seen_when_the_parent_ignores_sigchld(arguments):
+    done = cli(
+        *arguments,
+        "--",
+        "sh",
+        "-c",
+        WRITE + "exit 1",
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+    )
     assert done.returncode == 1 and "exited 1" in done.stdout
 
 
@@ -80,7 +87,7 @@ def test_the_timeout_and_the_report_do_not_wait_for_a_reader_of_stderr(
 def test_a_process_that_left_its_group_cannot_deliver_for_the_next_attempt(step, workspace):
     left = f"trap '' TERM; echo \\$\\$ > left; {UNTIL_TOLD} {WRITE}"
     first = f'(setsid env -i sh -c "{left}" &); until [ -s left ]; do sleep 0.02; done; exit 75'
-    done = step(f"if {FIRST}; then {first}; fi; touch go; sleep 0.3")
+    done = step(f"if {FIRST}; then {first}; fi; touch go; sleep 0.3", grace=0.2)
     assert done.returncode == 1 and '"out.md" is missing' in done.stdout
     assert not is_running((workspace / "left").read_text().strip())
 
@@ -88,7 +95,7 @@ def test_a_process_that_left_its_group_cannot_deliver_for_the_next_attempt(step,
 @linux
 @pytest.mark.parametrize(("mode", "code"), [(">>", 1), ("<", 0)])
 def test_a_deliverable_that_is_still_being_written_is_no_success(step, mode, code):
-    done = step(f"{WRITE} exec 9{mode} out.md; sleep 300 &")
+    done = step(f"{WRITE} exec 9{mode} out.md; sleep 300 &", grace=0.2)
     assert done.returncode == code and ("still writing" in done.stdout) == bool(code)
 
 
@@ -113,9 +120,20 @@ def test_a_second_step_on_a_deliverable_is_refused(start, step, workspace, run, 
     with start(f"rm -r .receivers; {WRITE} {UNTIL_TOLD}") as first:
         eventually((workspace / "out.md").exists)
         same_run = step(WRITE)
-        spelled_differently = cli(
-            *("run-step", "--workspace", workspace.parent, "--deliverable", workspace / "out.md"),
-            *("--records", elsewhere, "--report-to", elsewhere / "run.json", "--", "true"),
+        spelled_differently = forked(
+            [
+                "run-step",
+                "--workspace",
+                workspace.parent,
+                "--deliverable",
+                workspace / "out.md",
+                "--records",
+                elsewhere,
+                "--report-to",
+                elsewhere / "run.json",
+                "--",
+                "true",
+            ],
             env={"TMPDIR": str(elsewhere)},
         )
         (workspace / "go").touch()
@@ -179,7 +197,7 @@ def test_a_pipe_that_never_ends_times_out(start, workspace, run, client):
 
 
 def test_writing_to_dev_stdout_adds_to_the_log(step, workspace):
-    done = step(WRITE + "cat 401; echo bye > /dev/stdout; echo a >&2; echo b > /dev/stderr", "--events", "pi")  # fmt: skip
+    done = step(WRITE + "cat 401; echo bye > /dev/stdout; echo a >&2; echo b > /dev/stderr")  # fmt: skip
     assert trace(workspace)[0]["code"] == "unauthorized" and "a\nb\n" in done.stderr
 
 
@@ -220,23 +238,28 @@ def test_a_signal_during_start_up_is_reported(start, workspace, run, client, tmp
 
 
 @pytest.mark.parametrize(("seconds", "cause"), [(0.5, "within 0.5 s"), (600, "SIGTERM")])
-def test_a_report_to_a_receiver_that_hangs_is_given_up(start, workspace, run, seconds, cause):
+def test_a_report_to_a_receiver_that_hangs_is_given_up(step, workspace, run, seconds, cause):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         file = json.loads((workspace / "run.json").read_text())
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         file["callbacks"] = dict.fromkeys(run.callbacks, url)
         (workspace / "run.json").write_text(json.dumps(file))
-        with start(WRITE, "--report-timeout", seconds) as process:
+
+        def interrupt(pid):
             if cause == "SIGTERM":
                 assert select.select([listener], [], [], 60)[0]  # the report has connected
-                process.terminate()
-            assert process.wait(60) == 69
-    assert cause in trace(workspace)[-1]["undelivered"]
+                assert list(workspace.glob(".receivers/*/unsent-result.json"))  # in case of SIGKILL
+                os.kill(pid, signal.SIGTERM)
+
+        done = step(WRITE, "--report-timeout", seconds, grace=0.2, meanwhile=interrupt)
+        assert done.returncode == 69
+    report = trace(workspace)[-1]
+    assert cause in report["undelivered"] and Path(report["unsent"]).is_file()
 
 
 def test_a_signal_ends_the_pause_after_a_rate_limit(start, workspace, run, client):
     (workspace / "429").write_bytes(failing("429 Quota exceeded per minute. Retry in 41s."))
-    with start("cat 429", "--events", "pi", stderr=subprocess.PIPE, text=True) as process:
+    with start("cat 429", stderr=subprocess.PIPE, text=True) as process:
         assert "Starting afresh in 41 s" in process.stderr.readline()
         process.terminate()
         assert process.wait(30) == 128 + signal.SIGTERM

@@ -1,11 +1,13 @@
 import hashlib
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
-from receivers.step.deliverables import Deliverable, Found
-from tests.helpers import cli, outside_data
+from receivers.step.deliverables import Deliverable, Found, identities
+from tests.helpers import outside_data
 from tests.step.agent_logs import (
     GOOD,
     INCIDENT,
@@ -20,10 +22,13 @@ from tests.step.agent_logs import (
     failing,
     judged,
     log,
+    reply,
     tool_end,
 )
+from tests.step.steps import forked
 
 END, WILL_RETRY = {"type": "agent_end", "messages": []}, {"type": "agent_end", "willRetry": True}
+ANSWERED = log(START, assistant("stop"), END, SETTLED)
 OVERFLOW = log(START, assistant("error", "400 context window exceeded"), END, {"type": "compaction_start", "reason": "overflow"})  # fmt: skip
 
 
@@ -43,8 +48,8 @@ def not_summarised(error):
 CASES = {
     "clean": (GOOD, 0, THERE, "success delivered"),
     "no log": (None, 0, THERE, "success delivered"),
-    "incident": (INCIDENT, 0, MISSING, "transient connection_error"),
-    "written, then failed": (INCIDENT, 0, THERE, "transient connection_error"),
+    "incident": (INCIDENT, 0, MISSING, "transient provider_error"),
+    "written, then failed": (INCIDENT, 0, THERE, "transient provider_error"),
     "recovered": (log(START, assistant("error", "401"), START, assistant("stop"), SETTLED), 0, THERE, "success delivered"),
     "cut, then 401": (INCIDENT + failing("401 no"), 0, MISSING, "permanent unauthorized"),
     "401, then killed in a new run": (failing("401") + log(START), -9, MISSING, "transient killed"),
@@ -71,7 +76,7 @@ CASES = {
     "old agent": (log(START, assistant("stop"), END), 0, THERE, "success delivered"),
     "old agent, nothing delivered": (log(START, assistant("stop"), END), 0, MISSING, "permanent no_deliverable"),
     "old agent, killed": (log(START, assistant("stop"), END), -9, THERE, "transient killed"),
-    "old agent, error": (log(START, assistant("error", "terminated"), END), 0, THERE, "transient cut_stream"),
+    "old agent, error": (log(START, assistant("error", "terminated"), END), 0, THERE, "transient provider_error"),
     "old agent, ended after a tool call": (log(START, calling(1), END), 0, THERE, "permanent unfinished"),
     "no agent_end": (log(START, assistant("stop")), 0, THERE, "transient cut_log"),
     "cut inside agent_end": (log(START, assistant("stop"), END)[:-3], 0, THERE, "transient cut_log"),
@@ -84,14 +89,34 @@ CASES = {
     "one tool of two ended it": (log(START, calling(2), tool_end(), tool_end(terminate=False), SETTLED), 0, THERE, "permanent unfinished"),
     "a blocked tool ended it": (log(START, calling(1), tool_end(is_error=True), SETTLED), 0, THERE, "permanent unfinished"),
     "a tool ended an earlier turn": (log(START, calling(1), tool_end(), calling(1), SETTLED), 0, THERE, "permanent unfinished"),
-    "unknown error": (failing("odd"), 0, THERE, "permanent unknown_error"),
-    "unknown error, retried": (log(START, assistant("error", "odd (id 7f3a9c0e11d2b8)"), retry(1), START, assistant("error", "odd (id c4e1aa09b7ff30)"), gave_up(1), SETTLED), 0, THERE, "transient retried_error"),
-    "unknown errors until the retries ran out": (log(START, assistant("error", "odd"), retry(3), START, assistant("error", "odder"), gave_up(3), SETTLED), 0, THERE, "transient retried_error"),
-    "unknown error, cut before its retry": (log(START, assistant("error", "odd"), retry(1)), 0, THERE, "transient retried_error"),
-    "only an earlier error was retried": (log(START, assistant("error", "terminated"), retry(1), START, assistant("error", "odd"), gave_up(1), SETTLED), 0, THERE, "permanent unknown_error"),
-    "a retry outranks a single word": (log(START, assistant("error", "policy engine hiccup"), retry(1)), 0, THERE, "transient retried_error"),
+    "unknown error": (failing("odd"), 0, THERE, "transient provider_error"),
+    "an error with no text": (failing(None), 0, THERE, "transient provider_error"),
+    "an error, and then aborted": (log(START, assistant("error", "odd"), retry(1), SETTLED | {"aborted": True}), 0, THERE, "permanent aborted"),
+    "empty reply": (log(START, calling(1), reply(), END, SETTLED), 0, THERE, "transient empty_reply"),
+    "empty reply, no file": (log(START, reply(), SETTLED), 0, MISSING, "transient empty_reply"),
+    "blank reply": (log(START, assistant("stop", text=" \n"), SETTLED), 0, THERE, "transient empty_reply"),
+    "a reply that only thinks": (log(START, reply({"type": "thinking", "thinking": "Next I"}), SETTLED), 0, THERE, "transient empty_reply"),
+    "a reply that thinks and speaks": (log(START, reply({"type": "thinking"}, {"type": "text", "text": ""}, {"type": "text", "text": "ok"}), SETTLED), 0, THERE, "success delivered"),
+    "an earlier reply was empty": (log(START, reply(), {"type": "turn_start"}, assistant("stop"), SETTLED), 0, THERE, "success delivered"),
+    "two good prompts": (GOOD + ANSWERED, 0, THERE, "success delivered"),
+    "the first prompt failed": (failing("401") + ANSWERED, 0, THERE, "permanent prompt_failed"),
+    "the second of four prompts failed": (GOOD + log(START, assistant("error", "odd"), SETTLED) + ANSWERED * 2, 0, THERE, "permanent prompt_failed"),
+    "the first prompt ran out of tokens": (log(START, assistant("length"), SETTLED) + ANSWERED, 0, THERE, "permanent prompt_failed"),
+    "the first prompt was aborted": (log(START, assistant("stop"), SETTLED | {"aborted": True}) + ANSWERED, 0, THERE, "permanent prompt_failed"),
+    "the first prompt got an empty reply": (log(START, reply(), SETTLED) + ANSWERED, 0, THERE, "permanent prompt_failed"),
+    "a tool ended the first prompt": (log(START, calling(1), tool_end(), SETTLED) + ANSWERED, 0, THERE, "success delivered"),
+    "an outage failed both prompts": (INCIDENT + log(START, assistant("error", "odd"), SETTLED), 0, THERE, "transient provider_error"),
+    "old agent, the first prompt failed": (log(START, assistant("error", "401"), END, START, assistant("stop"), END), 0, THERE, "permanent prompt_failed"),
+    "old agent, a retry is no prompt": (log(START, assistant("error", "odd"), END, retry(1), START, assistant("stop"), END), 0, THERE, "success delivered"),
+    "a summary is no prompt": (OVERFLOW + log({"type": "compaction_end", "willRetry": True}) + ANSWERED, 0, THERE, "success delivered"),
+    "a new invocation mends a failed prompt": (failing("401") + ANSWERED + GOOD, 0, THERE, "success delivered"),
+    "a header without a version": (failing("401") + log({"type": "session"}) + ANSWERED, 0, THERE, "success delivered"),
+    "another program's session": (GOOD + log({"type": "session", "user": "ci"}), 0, THERE, "success delivered"),
+    "blank log": (b"\xef\xbb\xbf\r\n", 0, THERE, "permanent never_started"),
+    "not a log": (b"starting\n", 0, THERE, "permanent unreadable_log"),
+    "not a log, as it timed out early": (b"starting\n", 124, THERE, "transient timeout"),
     "a retry does not excuse used-up credit": (log(START, assistant("error", "429 余额不足"), retry(3), START, assistant("error", "429 余额不足"), gave_up(3), SETTLED), 0, THERE, "permanent quota"),
-    "overflow, summary cut": (OVERFLOW + not_summarised("terminated"), 0, MISSING, "transient cut_stream"),
+    "overflow, summary cut": (OVERFLOW + not_summarised("terminated"), 0, MISSING, "transient provider_error"),
     "overflow, summary refused": (OVERFLOW + not_summarised("400 no"), 0, MISSING, "permanent context_overflow"),
     "overflow, killed while summarising": (OVERFLOW, -9, MISSING, "transient killed"),
     "overflow, log cut while summarising": (OVERFLOW, 0, MISSING, "transient cut_log"),
@@ -163,6 +188,9 @@ def test_a_real_folder_inside_its_namesake_is_no_repeat(workspace):
         ("", "not a regular file"),
         ("fifo", "not a regular file"),
         ("empty", "empty"),
+        ("blank", "only white space"),
+        ("input-link", "the step's own input"),
+        ("input-hard-link", "the step's own input"),
         ("empty/below", "missing"),
         ("loop", "unreadable"),
         ("x" * 5000, "unreadable"),
@@ -175,7 +203,10 @@ def test_what_is_no_deliverable(workspace, path, problem):
     (workspace / "loop").symlink_to("loop")
     (workspace / "empty").touch()
     os.mkfifo(workspace / "fifo")
-    found = Deliverable(workspace, path).inspect()
+    (workspace / "blank").write_text("\ufeff \t\r\n\xa0\u3000\u200b" * 20_000)
+    (workspace / "input-link").symlink_to(OUTPUT)
+    (workspace / "input-hard-link").hardlink_to(workspace / OUTPUT)
+    found = Deliverable(workspace, path).inspect(identities([workspace / OUTPUT]))
     assert found.problem.startswith(problem) and found.sha256 is None
 
 
@@ -183,17 +214,21 @@ def test_what_is_no_deliverable(workspace, path, problem):
     ("events", "more", "code", "words"),
     [
         (GOOD, [], 0, f"5 bytes, SHA-256 {hashlib.sha256(b'draft').hexdigest()}"),
-        (INCIDENT, [], 75, 'Transient failure: the connection to the provider failed (log line 12: "Connection error.").'),
+        (INCIDENT, [], 75, 'Transient failure: the provider failed (log line 12: "Connection error.").'),
         (INCIDENT, ["--json"], 75, '"verdict": "transient"'),
         (GOOD, ["second.md"], 1, '"second.md" is missing'),
         (GOOD, ["--deliverable", "../outside.md"], 1, "outside the workspace"),
-        (GOOD, ["--log", "no-such-log"], 2, "no-such-log"),
+        (GOOD, ["--require", OUTPUT], 1, "is the step's own input"),
+        (GOOD, ["--log", "-"], 2, "--log takes one value"),
+        (log({"type": "result", "subtype": "success"}), [], 2, "not a pi log"),
     ],
-    ids=["success", "transient", "json", "permanent", "escape", "usage"],
+    ids=["success", "transient", "json", "permanent", "escape", "input", "two logs", "another agent"],
 )  # fmt: skip
 def test_the_command_says_why_and_exits_by_the_verdict(workspace, events, more, code, words):
     arguments = ("--log", "-", "--exit-code", 0, "--workspace", workspace, "--deliverable", OUTPUT)
-    done = cli("judge", *arguments, *more, input=events.decode())
+    (workspace / "log").write_bytes(events)
+    with (workspace / "log").open() as stdin:
+        done = forked(["judge", *arguments, *more], stdin=stdin)
     assert done.returncode == code and words in done.stdout + done.stderr
 
 
@@ -207,3 +242,29 @@ def test_real_logs_get_their_verdicts(workspace, folder):
         (workspace / OUTPUT).write_text(case["deliverable"])
     events, found = (folder / "events.jsonl").read_bytes(), Deliverable(workspace, OUTPUT).inspect()
     assert judged(events, case["exit_code"], found).split()[0] == case["verdict"]
+
+
+@pytest.mark.parametrize("content", [b" " * 100_000 + b"x", b"\0", b"\xff\n", b"draft"])
+def test_any_other_content_counts_even_through_a_link(workspace, content):
+    (workspace / "made").write_bytes(content)
+    (workspace / "out").symlink_to("made")
+    assert Deliverable(workspace, "out").inspect(identities([workspace / OUTPUT])).problem is None
+
+
+@pytest.mark.parametrize("path", outside_data("field-inputs", "log-*"))
+def test_logs_from_the_field_get_their_verdicts(path):
+    expected = {
+        "log-empty-last-reply": "transient empty_reply",
+        "log-no-resources": "transient provider_error",
+        "log-first-prompt-failed": "permanent prompt_failed",
+        "log-another-agent": "permanent unreadable_log",
+    }
+    assert judged(path.read_bytes()) == expected[path.stem]
+
+
+def test_judge_imports_no_heavy_library(workspace):
+    arguments = ["judge", "--exit-code", "0", "--workspace", workspace, "--deliverable", OUTPUT]
+    command = [sys.executable, "-X", "importtime", "-m", "receivers", *arguments]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "receivers.step.judge" in imports
+    assert [name for name in ("aiohttp", "sqlalchemy", "urllib3") if name in imports] == []

@@ -1,5 +1,7 @@
 import bz2
 import gzip
+import io
+import itertools
 import json
 import lzma
 import tracemalloc
@@ -55,7 +57,7 @@ def test_an_event_is_read_whatever_is_around_it(case):
     stop_then_error = log(START, assistant("stop"), assistant("error", "terminated"), SETTLED)
     for only in (None, 0, 1, 2, 3, 4):
         assert judged(dressed(GOOD, only)) == "success delivered"
-        assert judged(dressed(stop_then_error, only)) == "transient cut_stream"
+        assert judged(dressed(stop_then_error, only)) == "transient provider_error"
     assert judged(dressed(INCIDENT + GOOD)) == "success delivered"
     assert judged(dressed(INCIDENT + failing("401"))) == "permanent unauthorized"
 
@@ -69,7 +71,7 @@ def test_a_last_message_that_cannot_be_read_is_no_success(damage):
 
 def test_a_line_that_quotes_an_event_does_not_undo_the_ending():
     quoted = [f"[runner] expected {json.dumps(each)}" for each in (START, assistant("stop"), SETTLED)]  # fmt: skip
-    assert judged(INCIDENT + log(*quoted)) == "transient connection_error"
+    assert judged(INCIDENT + log(*quoted)) == "transient provider_error"
     assert judged(GOOD + log(quoted[0])) == "success delivered"
 
 
@@ -101,14 +103,41 @@ UNREADABLE = {
     "line 2 of": json.dumps(START, indent=2).encode(),
     "on one line": log(*({"log": line} for line in GOOD.decode().splitlines())),
     "beginning is missing": log(assistant("stop"), SETTLED),
+    "not a pi log": log(
+        "Reading the prompt", {"type": "item.completed"}, {"type": "message_end", "id": 1}
+    ),
     "one container": prefixed(b"agent-1  | ", INCIDENT) + prefixed(b"agent-2  | ", GOOD),
 }
 
 
 @pytest.mark.parametrize("cause", UNREADABLE)
 def test_a_log_that_cannot_be_read_gets_no_verdict(cause):
-    with pytest.raises(loglines.UnreadableLog, match=cause):
-        judged(UNREADABLE[cause])
+    assert cause in eventlog.read(io.BytesIO(UNREADABLE[cause])).unreadable
+
+
+@pytest.mark.parametrize(
+    ("output", "is_log"),
+    [
+        (INCIDENT, True),
+        (log(SESSION), True),
+        (log(START), True),
+        (b"installing\n" * 100_000 + prefixed(b"12:00:01 ", INCIDENT), True),
+        ("\n".join(json.dumps(each, indent=2) for each in (START, SETTLED)).encode(), True),
+        (UNREADABLE["on one line"], True),
+        (UNREADABLE["a part that is compressed"], True),
+        (b"", False),
+        (UNREADABLE["not a pi log"], False),
+        (log({"type": "session", "user": "ci"}, {"type": "turn_start"}), False),
+        (log(f"expected {json.dumps(START)}"), False),
+        (b'docs.md:7: "type": "agent_start"\n', False),
+        (log({"type": "tool_result", "content": INCIDENT.decode()}), False),
+        (gzip.compress(b"an archive"), False),
+        ('{"type": "text"}'.encode("utf-16"), False),
+    ],
+    ids=itertools.count(),
+)
+def test_which_output_is_taken_for_a_log(output, is_log):
+    assert (eventlog.read_if_log(io.BytesIO(output)) is not None) == is_log
 
 
 def test_the_command_names_the_cause_and_exits_2(tmp_path):
@@ -141,7 +170,7 @@ def test_a_huge_tool_result_and_a_huge_agent_end_still_finish_a_run(prefix):
 )  # fmt: skip
 def test_what_surrounds_the_events_does_not_mislead(dress):
     assert judged(dress(GOOD)) == "success delivered"
-    assert judged(dress(INCIDENT)) == "transient connection_error"
+    assert judged(dress(INCIDENT)) == "transient provider_error"
 
 
 def test_a_messages_own_words_do_not_mislead():

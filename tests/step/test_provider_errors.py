@@ -1,19 +1,16 @@
-"""The messages are written for these tests, after the forms that providers document or send."""
+"""The messages are model-labelled, and follow the forms that providers document or send."""
 
 import pytest
 
 from receivers.step.provider_errors import classify, named_wait
 
-# Under each heading are the messages that get that verdict and code. "paused" is a transient
-# failure after which run-step waits.
+# Under each heading are the messages that get that verdict and code.
 ERRORS = r"""
-# transient cut_stream
+# transient provider_error
 terminated: other side closed (UND_ERR_SOCKET)
 Anthropic stream ended before message_stop
 The provider ended the response before it was complete.
 流式响应中断
-
-# transient connection_error
 Connection error.: a suffix from a later version
 connect ECONNREFUSED gateway:443
 socket hang up
@@ -38,8 +35,6 @@ Network error while checking the API key
 无法连接到策略服务器
 网络异常，请联系客服
 上游服务不可达
-
-# transient provider_timeout
 401 Authentication service timed out
 403 policy check failed: context deadline exceeded
 403 策略服务超时
@@ -63,8 +58,6 @@ Timeout: no credits were charged
 No answer from the server after 30s
 请求超时，请稍后重试
 内容审核服务响应超时
-
-# transient provider_unavailable
 400 The model is overloaded. Please try again later.
 400 服务繁忙，请稍后重试
 424 Model stream error. Try your request again.
@@ -94,8 +87,70 @@ The policy service is temporarily unavailable
 系统繁忙，请稍后再试
 当前分组上游负载已饱和，请稍后再试
 该模型当前访问量过大
+ResourceExhausted: too much at once
+max_tokens must be at most 500
+Invalid timeoutMs: abc
+5000 things went wrong
+Repeat the request later
+Bitte wiederholen Sie die Anfrage später
+Der Dienst ist vorübergehend überlastet
+Veuillez réessayer dans quelques instants
+El servidor no está disponible en este momento
+Сервис временно недоступен, повторите запрос позже
+ただいま混み合っています。しばらくしてから再度お試しください
+일시적인 오류가 발생했습니다
+Serviço indisponível, tente novamente
+模型推理实例正在扩容
+503 Der Dienst wird gerade gewartet
+Fehler 502: Ungültige Antwort vom Upstream-Server
+Erreur 500 : erreur interne
+Ошибка 504: шлюз не отвечает
+エラー 529: 過負荷です
+409 Another request for this conversation is in progress
+425 Too Early
+499 The operation was cancelled
+Provider finish_reason: insufficient_system_resource
+Provider finish_reason: network_error
+An unknown error occurred
+CUDA out of memory on worker 3
+Engine loop is not running
+Invalid response from upstream: expected an SSE frame
+Unexpected token < in JSON at position 400
+Expected 413 bytes, got 12
+Read 404 bytes before the stream closed
+Bad control character in string literal in JSON at line 401, column 7
+Invalid JSON in the tool call's arguments
+Provider stopped with: MALFORMED_FUNCTION_CALL
+The load balancer has no available backend
+No load balancer target is healthy
+Load balancer pool exhausted
+Could not check your credit balance, please try again
+Failed to fetch the quota for this project
+The safety classifier crashed
+500 The moderation backend returned nothing
+Authentication service unavailable
+Failed to refresh the token: fetch failed
+502 <html><head><title>502 Bad Gateway</title></head><body>cloudflare</body></html>
+520 Web server is returning an unknown error
+WebSocket closed 1006
+Upstream retry budget exhausted
+GPU memory limit exceeded on the inference node
+Retry limit exceeded: connection reset by peer
+Request blocked by the circuit breaker
+The prompt cache is too large to restore, please resend
+503 Scheduled maintenance, back in 2 hours
+{"error":{"code":503,"message":"The model is overloaded.","status":"UNAVAILABLE"}}
+400 {"type":"invalid_request_error","message":"Upstream timed out, try again later"}
+Model is loading, estimated time 40s
+The model produced invalid content. Consider modifying your prompt if you are seeing this error persistently.
+Worker context was lost
+read tcp 10.0.0.4:40112->10.0.0.9:443: connection reset
+Connect to 10.4.0.1:404 failed
+Invalid request id in the upstream's response
+Access to the model's weights failed on this node
+Stream stopped by the server for a restart
 
-# paused provider_unavailable
+# transient rate_limit
 400 Rate limit exceeded
 400 请求过于频繁
 400 Too many tokens, please wait before trying again.
@@ -113,7 +168,6 @@ Erreur 429 : trop de requêtes
 429 Over the rate limit. See https://example.com/quotaincrease
 429 Rate limit reached. You can ask for a quota increase.
 429 Resource has been exhausted (e.g. check quota).
-ResourceExhausted: too much at once
 {"error": {"code": 429, "message": "You exceeded your current quota, check your billing details.", "quotaId": "InputTokensPerModelPerMinute"}}
 403 Quota exceeded for the limit 'Requests per minute per region'
 429 Quota exceeded for online_prediction_requests_per_base_model
@@ -138,6 +192,15 @@ TPM额度已用尽
 该 API Key 的调用频率过高
 429 配额不足，请 30 秒后重试
 429 每分钟请求数超过上限，充值可提升等级
+429 Demasiadas solicitudes
+403 Your request was throttled
+429 Rate limit reached for requests per min (RPM): Limit 3, Used 3. Please try again in 20s. Add a payment method to your account.
+429 Requests to the ChatCompletions_Create Operation have exceeded token rate limit of your current S0 pricing tier. Please retry after 7 seconds. Please go here: https://aka.ms/oai/quotaincrease if you would like to further increase the default rate limit.
+429 This model is temporarily rate-limited upstream. Please retry shortly, or add your own key.
+429 Hourly limit of 100 requests reached. Try again in 12 minutes.
+429 Minutenkontingent überschritten
+429 当前API请求过多，请稍后重试
+503 Concurrency budget exceeded for this deployment
 
 # permanent quota
 429 No requests left today
@@ -179,6 +242,16 @@ You have hit your usage limit. Try again in ~43 min.
 429 本月用量已达上限
 500 该令牌额度已用尽
 429 資源包餘額不足
+Error 402: saldo insuficiente
+Your credit balance is too low to access the API
+You have run out of credits
+Your account has no remaining credit
+You have reached your monthly spending limit
+Daily request limit reached
+You've hit your usage limit. Try again in 3 days.
+Usage limit reached. Your limit resets in 4 hours.
+账户余额不足，请充值
+今日调用次数已达上限
 
 # permanent unauthorized
 401 Session timed out, please log in again
@@ -186,7 +259,6 @@ Your session has timed out
 429 您的账户当前处于非活动状态
 Fehler 401: nicht angemeldet
 401: connection error, try again
-401 Too many failed logins, rate limited
 403 Your session timed out
 No API key found for the provider
 500 Incorrect API key provided
@@ -195,6 +267,22 @@ Could not resolve credentials
 OAuth token has expired. Log in and try again later.
 令牌已过期
 身份验证失败
+Your account was terminated
+401 Ungültiger API-Schlüssel
+Fehler 403: Zugriff verweigert
+Erreur 401 : clé API non valide
+Ошибка 401: неверный ключ
+403 권한이 없습니다
+{"type":"error","error":{"type":"authentication_error","message":"invalid x-api-key"}}
+{"type":"error","error":{"type":"permission_error","message":"Your key may not use this resource"}}
+AccessDeniedException: You don't have access to the model with the specified model ID.
+The security token included in the request is expired
+Your API key was revoked
+The API key you provided is invalid
+Invalid authentication token
+You do not have permission to use this model
+The model `gpt-9` does not exist or you do not have access to it.
+Request failed with status code 403
 
 # permanent governance_block
 The model cannot respond: blocked by policy
@@ -208,6 +296,14 @@ Provider stopped with: SAFETY
 Output data may contain inappropriate content.
 500 输入或生成内容可能包含敏感内容
 Not allowed by your organisation's policy
+内容审核未通过
+The response was filtered due to the prompt triggering the content management policy.
+Your request was rejected as a result of our safety system.
+Output blocked by content filtering policy
+Response blocked: content_filter
+Provider stopped with: PROHIBITED_CONTENT
+This prompt was flagged as potentially violating our usage policy
+403 Your account is temporarily suspended for a policy violation
 
 # permanent context_overflow
 429 Request too large for this model
@@ -215,6 +311,7 @@ Not allowed by your organisation's policy
 500: This model's maximum context length is 8192 tokens
 prompt is too long: 213462 tokens
 500 输入内容过长
+Your input exceeds the context window of this model
 
 # permanent provider_refused
 400: timeout must be under 503
@@ -224,12 +321,21 @@ prompt is too long: 213462 tokens
 400 Could not reach the end of the schema
 404 no such model
 500 model not found: gpt-9
-
-# unknown
-max_tokens must be at most 500
-Your account was terminated
-Invalid timeoutMs: abc
-5000 things went wrong
+エラー 400: パラメータが不正です
+400 Ungültige Anfrage: Das Feld "messages" fehlt
+422 Le champ temperature est hors limites
+404 Modell nicht gefunden
+400 status code (no body)
+400 messages.1: roles must alternate between "user" and "assistant"
+400 Unsupported parameter: 'max_tokens' is not supported with this model.
+400 Too many images in the request: the limit is 20
+400 Invalid value for 'timeout': expected a number
+{"type":"error","error":{"type":"invalid_request_error","message":"tools.0.name: String should match pattern"}}
+{"error":{"code":400,"message":"User location is not supported for the API use.","status":"FAILED_PRECONDITION"}}
+ValidationException: The provided model identifier is invalid.
+请求参数错误：temperature 超出范围
+Invalid request: messages must not be empty
+The request is invalid
 """
 
 
@@ -242,11 +348,13 @@ def cases():
 
 @pytest.mark.parametrize(("message", "expected"), list(cases()))
 def test_an_error_is_classified_by_its_kind(message, expected):
-    found = "unknown"
-    if kind := classify(message):
-        verdict = "paused" if kind.rate_limited else "transient" if kind.transient else "permanent"
-        found = f"{verdict} {kind.code}"
-    assert found == expected
+    kind = classify(message)
+    assert f"{'permanent' if kind.permanent else 'transient'} {kind.code}" == expected
+
+
+@pytest.mark.parametrize("message", ["Ungültiger API-Schlüssel", "429 Tageslimit erreicht"])
+def test_a_permanent_error_that_is_not_recognised_is_retried(message):
+    assert not classify(message).permanent
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,18 @@
 import hashlib
 import json
+import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import RECEIVERS, cli, eventually, is_running, outside_data
+from tests.helpers import eventually, is_running, outside_data
 from tests.step.agent_logs import INCIDENT
-from tests.step.steps import COUNT, WRITE, launches, trace
+from tests.step.steps import WRITE, forked, launches, trace
 
 
 def test_the_incident_twice_fails_the_run_and_says_why(step, workspace, run, client):
-    assert step("cat incident", "--events", "pi").returncode == 75
+    assert step("cat incident").returncode == 75
     closed = client.get_run(run.id)
     assert (closed.status, closed.closed_by) == ("failed", "platform_terminal")
     assert closed.diagnostics["runner_status"] == "success"
@@ -28,7 +28,7 @@ def test_the_incident_twice_fails_the_run_and_says_why(step, workspace, run, cli
 
 def test_the_incident_and_then_a_good_attempt_ends_done(step, run, client):
     script = f'if [ "$RECEIVERS_ATTEMPT" = 1 ]; then cat incident; else {WRITE} cat good; fi'
-    assert step(script, "--events", "pi").returncode == 0
+    assert step(script).returncode == 0
     assert client.get_run(run.id).status == "done"
     [delivered] = json.loads(client.event_body(run.id, 1))["deliverables"]
     assert delivered == {
@@ -40,7 +40,7 @@ def test_the_incident_and_then_a_good_attempt_ends_done(step, run, client):
 
 @pytest.mark.parametrize("folder", outside_data("agent-logs", "incident"))
 def test_the_real_incidents_log_fails_the_run(step, run, client, folder):
-    assert step(f"cat '{folder.resolve()}/events.jsonl'", "--events", "pi").returncode == 75
+    assert step(f"cat '{folder.resolve()}/events.jsonl'").returncode == 75
     assert client.get_run(run.id).status == "failed"
 
 
@@ -49,8 +49,13 @@ class TestOnOneProfile:
     @pytest.mark.parametrize(
         ("script", "more", "code", "attempts", "runner_status"),
         [
-            ("cat 401", ["--events", "pi", "--retries", 5], 1, 1, "success"),
+            ("cat 401", ["--retries", 5], 1, 1, "success"),
             (": > out.md", [], 1, 1, "success"),
+            ("echo > out.md", [], 1, 1, "success"),
+            ("ln -s good out.md", ["--require", "good"], 1, 1, "success"),
+            ("mv good out.md", ["--require", "good"], 1, 1, "success"),
+            (WRITE + "echo hello", ["--events", "pi"], 1, 1, "success"),
+            (WRITE + "cat incident", [], 75, 2, "success"),
             (WRITE + "exit 3", [], 1, 1, "failed"),
             ("ln -s /etc/passwd out.md", [], 1, 1, "success"),
             ("exit 75", ["--retries", 2], 75, 3, "failed"),
@@ -73,8 +78,37 @@ class TestOnOneProfile:
         diagnostics = client.get_run(run.id).diagnostics
         assert (diagnostics["state"], diagnostics["runner_status"]) == ("failed", runner_status)
 
+    def test_a_link_to_the_redirected_prompt_is_no_deliverable(self, step, workspace):
+        with (workspace / "good").open() as prompt:
+            done = step("ln good out.md", stdin=prompt)
+        assert done.returncode == 1 and "the step's own input" in done.stdout
+
+    def test_output_is_shown_until_an_event_log_begins(self, step):
+        done = step(WRITE + "echo installing; cat good; echo warned >&2")
+        assert done.returncode == 0 and "settled cleanly" in done.stdout
+        assert done.stderr.startswith("installing\nwarned\n") and "agent_" not in done.stderr
+
+    def test_the_log_can_be_ignored(self, step):
+        done = step(WRITE + "cat incident", "--events", "none")
+        assert done.returncode == 0 and INCIDENT.decode() in done.stderr
+
+    @pytest.mark.parametrize(
+        ("more", "words"),
+        [
+            (["--deliverable", "run.json"], "--deliverable would overwrite"),
+            (["--require", ".receivers/trace.jsonl"], "--records would overwrite"),
+            (["--deliverable", ".receivers/trace.jsonl"], "--records would overwrite"),
+            (["--report-to", "other.json"], "--report-to takes one value"),
+        ],
+    )
+    def test_wrong_usage_touches_nothing(self, step, workspace, more, words):
+        before = {file: file.read_bytes() for file in workspace.iterdir()}
+        done = step(WRITE, *more)
+        assert done.returncode == 2 and words in done.stderr
+        assert {file: file.read_bytes() for file in workspace.iterdir()} == before
+
     def test_a_command_that_does_not_exist_is_reported(self, arguments, run, client):
-        assert cli(*arguments, "--", "no-such-agent").returncode == 1
+        assert forked([*arguments, "--", "no-such-agent"]).returncode == 1
         assert "no-such-agent" in client.get_run(run.id).diagnostics["terminal_summary"]
 
     def test_an_earlier_deliverable_never_counts_and_is_never_destroyed(self, step, workspace):
@@ -107,7 +141,7 @@ class TestOnOneProfile:
 
     def test_a_timeout_ends_the_whole_group_even_if_it_ignores_sigterm(self, step, workspace):
         script = "trap '' TERM; sleep 300 & echo $! >> launches; wait"
-        done = step(WRITE + script, "--timeout", 0.5, "--retries", 0)
+        done = step(WRITE + script, "--timeout", 0.5, "--retries", 0, grace=0.2)
         assert done.returncode == 75 and "timed out" in done.stdout
         eventually(lambda: not any(map(is_running, launches(workspace))))
 
@@ -115,16 +149,14 @@ class TestOnOneProfile:
         "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT]
     )
     def test_a_signal_ends_the_group_and_posts_cancelled(
-        self, arguments, workspace, run, client, number
+        self, step, workspace, run, client, number
     ):
-        script = COUNT + "sleep 300 & echo $! >> launches; wait"
-        with subprocess.Popen(
-            [*RECEIVERS, *arguments, "--", "sh", "-c", script],
-            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
-        ) as process:
+        def cancel(pid):
             eventually(lambda: len(launches(workspace)) == 2)
-            process.send_signal(number)
-            assert process.wait(20) == 128 + number
+            os.kill(pid, number)
+
+        done = step("sleep 300 & echo $! >> launches; wait", meanwhile=cancel)
+        assert done.returncode == 128 + number
         assert client.get_run(run.id).diagnostics["state"] == "cancelled"
         assert len(launches(workspace)) == 2
         eventually(lambda: not any(map(is_running, launches(workspace))))
