@@ -80,8 +80,9 @@ def drain(cluster, name, deliverable=NOTICES, stuck=0):
             command = ["receivers", "outbox", "work", "--database", database]
         else:
             body = notifier.encode(notifier.notice(ENDING, "gwr_1", TOKEN))
-            job = {"url": url_of(sink), "token": TOKEN, "body": body}
-            asyncio.run(PEERS[name](database, [job] * deliverable))
+            urls = (f"{url_of(sink)}{number}" for number in range(deliverable))
+            jobs = [{"url": url, "token": TOKEN, "body": body} for url in urls]
+            asyncio.run(PEERS[name](database, jobs))
             command = ["benchmarks.outbox_peers", name, database]
         execute(cluster, "CHECKPOINT")
         environment = ENVIRONMENT | {"no_proxy": "127.0.0.1"}
@@ -103,8 +104,10 @@ def fill(database, counts):
         for url, count in counts.items():
             outbox.enqueue(connection, ENDING, url=url, token=TOKEN, caller_run_id="gwr_1")
             copies = func.generate_series(1, count).table_valued("number").render_derived()
-            task_id = func.md5(table.c.url + cast(copies.c.number, Text))
-            source = select(task_id, *list(table.c)[1:]).join_from(table, copies, true())
+            own_url = table.c.url + cast(copies.c.number, Text)
+            own = {"task_id": func.md5(own_url), "url": own_url}
+            values = [own.get(column.name, column) for column in table.c]
+            source = select(*values).join_from(table, copies, true())
             is_original = table.c.task_id == ENDING.task_id
             connection.execute(table.insert().from_select(table.c, source.where(is_original)))
             connection.execute(table.delete().where(is_original))
@@ -150,4 +153,4 @@ def engine_for(database, **options):
 
 
 def url_of(bound):
-    return f"http://127.0.0.1:{bound.getsockname()[1]}/runs/gwr_1/platform_terminal"
+    return f"http://127.0.0.1:{bound.getsockname()[1]}/platform_terminal/gwr_"

@@ -14,6 +14,7 @@ from receivers.support.tokens import HIDDEN, redact
 
 MAX_LENGTH = 16 * 1024  # Of a URL, and of a token. Web servers refuse longer ones.
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_ORIGIN = re.compile(r"https?://[^/?#]*", re.IGNORECASE)
 _NAME_OR_IPV6 = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f]*:[\w:.%]*", re.ASCII)
 
 
@@ -26,11 +27,11 @@ def why_unsendable(url: str, token: str, allowed_hosts: Collection[str] = ()) ->
             return f"the {name} is longer than {MAX_LENGTH:,} characters"
         if not re.fullmatch(r"[!-~]+", text):
             return f"the {name} has a space, a control character or a character outside ASCII"
-    if not url.lower().startswith(("http://", "https://")):
+    if not (origin := _origin(url)):
         return "the URL does not start with http:// or https://"
-    if not (address := _host_and_port(url)):
+    if not (address := _host_and_port(origin)):
         return "the URL has no valid host and port"
-    if "@" in urlsplit(url).netloc:
+    if "@" in origin:
         return "the URL has a user name or a password, which would replace the run's token"
     if is_link_local(address[0]):
         return f"{address[0]} is a link-local address"
@@ -53,7 +54,7 @@ def is_link_local(host: str) -> bool:
 
 def destination(url: str) -> str:
     """The URL's `host:port`, which is what we mean by one receiver. Empty if it has none."""
-    if not (address := _host_and_port(url)):
+    if not (address := _host_and_port(_origin(url))):
         return ""
     host, port = address
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -98,9 +99,16 @@ def without_secrets(text: str, url: str, token: str) -> str:
     return masked(text, token)
 
 
-def _host_and_port(url: str) -> tuple[str, int] | None:
+def _origin(url: str) -> str:
+    """The URL up to its path. Many notices share it, so what we learn from it is cached."""
+    found = _ORIGIN.match(url, 0, MAX_LENGTH)
+    return found[0] if found else ""
+
+
+@lru_cache(maxsize=1024)
+def _host_and_port(origin: str) -> tuple[str, int] | None:
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(origin)
         port = _DEFAULT_PORTS.get(parts.scheme) if parts.port is None else parts.port
     except ValueError:
         return None
