@@ -48,10 +48,12 @@ _OPTIONS = [
         default=True,
         help="Whether a skipped case fails the run. By default it does.",
     ),
-    click.option("--junit", type=_FILE, help="Write a JUnit XML report."),
-    click.option("--json", type=_FILE, help="Write a JSON report."),
+    click.option("--junit", type=options.OUTPUT_FILE, help="Write a JUnit XML report."),
+    click.option("--json", type=options.OUTPUT_FILE, help="Write a JSON report."),
     click.option("--known-failing", type=_FILE, help="Accept the failures that this file lists."),
-    click.option("--record-failing", type=_FILE, help="Write today's failures to such a file."),
+    click.option(
+        "--record-failing", type=options.OUTPUT_FILE, help="Write today's failures to such a file."
+    ),
     click.option(
         "--allow",
         metavar="RULE",

@@ -1,6 +1,7 @@
 """Make HTTP requests in one way for the client, the checks and the sender."""
 
 import json
+from collections.abc import Iterable
 
 import urllib3
 
@@ -28,7 +29,7 @@ def request(
     method: str,
     url: str,
     fields: dict[str, str],
-    body: bytes | None,
+    body: bytes | Iterable[bytes] | None,
     *,
     timeout: float,
 ) -> urllib3.BaseHTTPResponse:

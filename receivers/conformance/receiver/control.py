@@ -1,24 +1,44 @@
-"""The two calls that create and read a run. They go to test routes, or to the user's driver."""
+"""What the check asks of a service besides callbacks: create a run, read a run, and restart.
+
+The first two go to test routes, or to the user's driver.
+"""
 
 import json
+import os
+import signal
 import subprocess
+import tempfile
 import threading
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from queue import Empty, SimpleQueue
+from typing import IO, Any, TypeVar
+from urllib.parse import quote as percent_encoded
 
 import msgspec
-import urllib3
 from msgspec import Struct
 
 from receivers.client import run_path
 from receivers.conformance.adapter_process import Adapter
-from receivers.conformance.receiver.masking import Tokens
+from receivers.conformance.progress import waiting_for
+from receivers.conformance.receiver import network
+from receivers.conformance.receiver.trace import FIELDS, OpenedRun, Snapshot
+from receivers.conformance.results import HarnessError, hide_passwords
 from receivers.contract import jsontext
-from receivers.contract.profile import Profile, Standing
+from receivers.contract.profile import Profile
 from receivers.support import transport
+from receivers.support.processes import (
+    GRACE_SECONDS,
+    loopback_unproxied,
+    process_group,
+    signal_group,
+)
+from receivers.support.text import cut, printable, quote
+from receivers.support.tokens import redact
 
+SHOWN_CHARACTERS = 700
 MAX_ANSWER = 32 * 1024 * 1024
 
 Shape = TypeVar("Shape")
@@ -35,74 +55,64 @@ class CaseError(Exception):
         self.output = output
 
 
-class OpenedRun(Struct):
-    """The answer to the create call."""
+class Secrets:
+    """Every token and password that the check has met. One run's reply may show another's token."""
 
-    id: str | int
-    token: str
-    callbacks: dict[str, str | None]
-    task_id: str | None = None
-    # Real values that the receiver knows and must still refuse. We make up those that it omits.
-    service_token: Any = None
-    parent_task_id: Any = None
-    job_id: Any = None
+    def __init__(self) -> None:
+        self.tokens: set[str] = set()  # Those that the receiver accepts somewhere.
+        self._hidden: set[str] = set()
 
-    def decoy(self, name: str) -> str | None:
-        """One of the last three fields, if it is text that differs from the right value."""
-        value = getattr(self, name)
-        return value if isinstance(value, str) and value not in (self.token, self.task_id) else None
+    def add_tokens(self, *tokens: str | None) -> None:
+        self.tokens.update(filter(None, tokens))
+        self.hide(*tokens)
+
+    def hide(self, *secrets: str | None) -> None:
+        for secret in filter(None, secrets):
+            # A callback URL may hold the token, with or without its slashes encoded.
+            encoded = (percent_encoded(secret, safe, errors="replace") for safe in ("", "/"))
+            self._hidden |= {secret, *encoded}
+
+    def found_in(self, text: str) -> list[str]:
+        """Longest first, so that masking a prefix does not leave the rest of its token visible."""
+        return sorted((each for each in self._hidden.copy() if each in text), key=len, reverse=True)
+
+    def masked(self, text: str) -> str:
+        """One line for the report. It is shortened last, or half a token could remain."""
+        return printable(cut(hide_passwords(redact(text, *self.found_in(text))), SHOWN_CHARACTERS))
+
+    def last_words(self, output: IO[bytes]) -> str:
+        """The end of a command's output, to follow a sentence."""
+        # The command may still be writing, so leave the file's position alone.
+        size = os.fstat(output.fileno()).st_size
+        data = os.pread(output.fileno(), 65_536, max(size - 65_536, 0))
+        lines = data.decode(errors="replace").strip().splitlines()[-5:]
+        return f" Its last output: {' | '.join(map(self.masked, lines))}" if lines else ""
 
 
 class _Status(Struct):
     status: str
 
 
-class Field(NamedTuple):
-    shape: str
-    fits: Callable[[object], bool]
-
-
-# What the read call may return beside `status`.
-FIELDS = {
-    "turn": Field('"open" or "closed"', lambda value: value in ("open", "closed")),
-    "closed_by": Field("a callback's name", lambda value: isinstance(value, str)),
-    "result": Field("any JSON", lambda value: True),
-    "diagnostics": Field("an object", lambda value: isinstance(value, dict)),
-    "closings": Field("a whole number", lambda value: type(value) is int),
-    "events": Field("a whole number", lambda value: type(value) is int),
-    "closed_at": Field("any JSON", lambda value: True),
-}
-
-
-class Snapshot(NamedTuple):
-    """The answer to one read call."""
-
-    status: str
-    standing: Standing | None  # None for a status that neither we nor --config know.
-    fields: Mapping[str, Any]  # Those of FIELDS that came as null or in the right shape.
-
-    def number(self, name: str) -> int | None:
-        value: int | None = self.fields.get(name)
-        return value
-
-
 class Control(ABC):
     def __init__(self) -> None:
         # A test build or a driver may not be written to serve two calls at once.
         self._lock = threading.Lock()
-        self.tokens = Tokens()
+        self.secrets = Secrets()
 
     def create(self, profile: Profile) -> OpenedRun:
-        task_id = str(uuid.uuid4())
-        with self._lock:
+        # With a letter at each end, every task id has the same near misses.
+        task_id = f"a{str(uuid.uuid4())[1:-1]}f"
+        with self._lock, waiting_for("the create call"):
             data, source = self._create(profile.name, task_id)
         run = _convert(_parse(data, source), OpenedRun, source)
+        if not run.own_tokens():
+            raise CaseError(f"The answer to {source} has neither `token` nor `tokens`.")
         run.task_id = run.task_id or task_id  # A receiver may insist on its own.
-        self.tokens.add(run.token, run.decoy("service_token"))
+        self.secrets.add_tokens(*run.own_tokens(), run.decoy("service_token"))
         return run
 
     def read(self, profile: Profile, run: OpenedRun) -> Snapshot:
-        with self._lock:
+        with self._lock, waiting_for("the read call"):
             data, source = self._read(run)
         answer = _parse(data, source)
         status = _convert(answer, _Status, source).status
@@ -113,6 +123,9 @@ class Control(ABC):
             if name in answer and (answer[name] is None or field.fits(answer[name]))
         }
         return Snapshot(status, profile.status_names.get(status), fields)
+
+    def close(self) -> None:  # noqa: B027 (test routes need no closing)
+        """End whatever was started."""
 
     @abstractmethod
     def _create(self, profile: str, task_id: str) -> tuple[bytes, str]:
@@ -146,9 +159,8 @@ class Routes(Control):
         super().__init__()
         self._url = f"{url.rstrip('/')}/_control"
         self._admin_token = admin_token
-        self.tokens.add(admin_token)
+        self.secrets.add_tokens(admin_token)
         self._timeout = timeout
-        self._http = urllib3.PoolManager()
 
     def _create(self, profile: str, task_id: str) -> tuple[bytes, str]:
         body = jsontext.dumps({"profile": profile, "task_id": task_id}).encode()
@@ -160,7 +172,7 @@ class Routes(Control):
     def _call(self, method: str, url: str, body: bytes | None) -> tuple[bytes, str]:
         source, headers = f"{method} {url}", transport.headers(self._admin_token)
         try:
-            reply = transport.request(self._http, method, url, headers, body, timeout=self._timeout)
+            reply = network.call(method, url, headers, body, self._timeout)
         except transport.NoReply as error:
             raise CaseError(f"{source} got no reply: {error}. Is the receiver running?") from None
         if reply.status < 300:
@@ -181,8 +193,10 @@ class Driver(Control):
         super().__init__()
         self._adapter = Adapter(command, timeout, noun="driver")
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._adapter.stop()
+        with self._lock:  # A call that is going on ends its own process.
+            pass
 
     def _create(self, profile: str, task_id: str) -> tuple[bytes, str]:
         return self._call({"call": "create", "profile": profile, "task_id": task_id})
@@ -191,13 +205,111 @@ class Driver(Control):
         return self._call({"call": "read", "id": run.id})
 
     def _call(self, document: dict[str, object]) -> tuple[bytes, str]:
-        source, line = f"the driver's {document['call']} call", f"{jsontext.dumps(document)}\n"
-        with self._adapter.start(line.encode(), stderr=subprocess.PIPE, keep=MAX_ANSWER) as started:
+        return self._ask(jsontext.dumps(document)), f"the driver's {document['call']} call"
+
+    def _ask(self, line: str) -> bytes:
+        data = f"{line}\n".encode()
+        with self._adapter.start(data, stderr=subprocess.PIPE, keep=MAX_ANSWER) as started:
             code = self._adapter.wait(started)
         if code == 0:
-            return bytes(started.stdout.data), source
+            return bytes(started.stdout.data)
         ending = f"exited with {code}"
         if code is None:
             ending = f"did not finish within {self._adapter.timeout:g} s (--timeout)"
-        message = f"The driver {ending}. Its input was {line.strip()}"
-        raise CaseError(message, started.stderr.last_lines(*self.tokens.all()))
+        secrets = self.secrets.found_in(started.stderr.data.decode(errors="replace"))
+        output = started.stderr.last_lines(*secrets)
+        raise CaseError(f"The driver {ending}. Its input was {line}", output)
+
+
+class KeptDriver(Driver):
+    """The user's command, started once. It answers each line with one line."""
+
+    def __init__(self, command: Sequence[str], timeout: float) -> None:
+        super().__init__(command, timeout)
+        self._command, self._timeout = command, timeout
+        self._cleanup = ExitStack()
+        self._log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._process: subprocess.Popen[bytes] | None = None
+        self._answers: SimpleQueue[bytes | None] = SimpleQueue()  # None follows the last one.
+        # After any trouble, an answer could be taken for that of another call. So none is made.
+        self._trouble: str | None = None
+
+    def close(self) -> None:
+        self._trouble = "The check was stopped."
+        with self._cleanup:
+            if self._process and self._process.stdin:
+                with suppress(OSError):
+                    self._process.stdin.close()
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(GRACE_SECONDS)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
+        environment = os.environ | loopback_unproxied(os.environ)
+        try:
+            group = process_group(self._command, env=environment, **pipes)
+            process = self._cleanup.enter_context(group)
+        except OSError as error:
+            name = quote(self._command[0])
+            raise HarnessError(f"Cannot start the driver {name}: {error.strerror}.") from None
+
+        def read_answers(stdout: IO[bytes]) -> None:
+            with stdout:
+                while line := stdout.readline(MAX_ANSWER):
+                    if line.strip():
+                        self._answers.put(line)
+            self._answers.put(None)
+
+        threading.Thread(target=read_answers, args=(process.stdout,), daemon=True).start()
+        return process
+
+    def _ask(self, line: str) -> bytes:
+        if self._trouble:
+            raise HarnessError(self._trouble)
+        self._process = self._process or self._start()
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # The end of its output reports this.
+            os.write(self._process.stdin.fileno(), f"{line}\n".encode())
+        try:
+            answer = self._answers.get(timeout=self._timeout)
+        except Empty:
+            problem = f"did not answer within {self._timeout:g} s (--timeout)"
+        else:
+            with suppress(ValueError, RecursionError):
+                if answer:
+                    json.loads(answer)
+                    return answer
+            problem = "printed a line that is not JSON" if answer else "ended early"
+        self._trouble = (
+            f"The driver {problem}. With --keep-driver, it must answer each line with one line of "
+            "JSON, flush it, and keep running. Send its logs to standard error. "
+            f"Its input was {self.secrets.masked(line)}.{self.secrets.last_words(self._log)}"
+        )
+        raise HarnessError(self._trouble)
+
+
+def run_restart_command(command: str, timeout: float, secrets: Secrets) -> None:
+    """The service that the command starts must outlive it, and outlive the check too."""
+    # With a pipe, the service would die on its first log line after we have exited.
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            problem = f"exited with {code}." if (code := process.wait(timeout)) else None
+        except subprocess.TimeoutExpired:
+            problem = (
+                f"did not finish within {timeout:g} s (--timeout). "
+                "It must start the service in the background, and exit."
+            )
+        finally:
+            if process.poll() is None:
+                signal_group(process, signal.SIGKILL)
+                process.wait()
+        if problem:
+            raise HarnessError(f"The --restart command {problem}{secrets.last_words(output)}")

@@ -1,78 +1,228 @@
-"""Compare one callback's reply, and the run before and after it, with what its step expects."""
+"""The rules, as pure functions of a recorded trace.
+
+A finding's clause says which rule was broken. Its harm says what that did to a run, and comes
+only from what was read back.
+"""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
-from receivers.conformance.receiver.control import FIELDS, OpenedRun, Snapshot
-from receivers.conformance.receiver.requests import Request
+from receivers.conformance.receiver import rules, texts
+from receivers.conformance.receiver.requests import COPY
 from receivers.conformance.receiver.rules import ASSUMED
 from receivers.conformance.receiver.steps import Step
-from receivers.conformance.receiver.target import Delivery
-from receivers.conformance.results import Finding
+from receivers.conformance.receiver.trace import (
+    FIELDS,
+    GONE,
+    Delivery,
+    Exchange,
+    OpenedRun,
+    Snapshot,
+    Trace,
+)
+from receivers.conformance.results import Finding, Harm
 from receivers.contract.profile import Profile
-from receivers.contract.rules import DIAGNOSTIC_FIELDS, Clause
+from receivers.contract.rules import DIAGNOSTIC_FIELDS, REQUIRED_FIELDS, Clause
 from receivers.support.text import quote
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _HEXADECIMAL = re.compile(r"[0-9a-f-]+", re.IGNORECASE)
-# A receiver may shorten a long summary, or drop a character that its database cannot hold.
-_KEPT_AS_SENT = re.compile(r"[^\x00\ud800-\udfff]{0,200}")
+_DISTINCT_TOKEN = 16  # A shorter token could be in a reply by chance.
+_RACE = "these callbacks"
 
 
-def fitted(step: Step, request: Request, run: OpenedRun, shares_url: bool) -> Step:
+def judge(trace: Trace, tokens: Collection[str] = ()) -> list[list[Finding]]:
+    """The findings of each exchange, in order. `tokens` are the real ones of every run."""
+    # If a plain callback fails too, then an unusual one did not fail for being unusual.
+    always_failing = {
+        each.step.callback
+        for each in trace.exchanges()
+        if did_not_move(each) and each.step.clause == each.step.state_clause
+    }
+    found = []
+    for run in trace.runs:
+        for exchange in run.exchanges:
+            if exchange.is_race:
+                findings = list(of_race(trace.profile, exchange))
+            else:
+                step = _fitted(exchange, run.run)
+                if did_not_move(exchange) and step.callback in always_failing:
+                    step = step._replace(clause=step.state_clause)
+                fitted = replace(exchange, deliveries=[exchange.delivery._replace(step=step)])
+                findings = list(_of_step(trace.profile, fitted))
+            found.append([*findings, *_leaks(exchange, tokens)])
+    return _without_echoes(trace, found)
+
+
+def _without_echoes(trace: Trace, found: list[list[Finding]]) -> list[list[Finding]]:
+    """Drop the warnings that only repeat another finding of the case.
+
+    A receiver that compares the first 8 characters of an id also accepts another letter case,
+    whenever those 8 happen to be digits. To report that would make the result depend on the id.
+    """
+    broken = {finding.clause.id for findings in found for finding in findings}
+
+    def is_echo(finding: Finding, step: Step) -> bool:
+        if finding.clause.id == "letter-case":
+            return ("task-id" if step.written.token == "own" else "token") in broken
+        return finding.clause.id == "closed-runs-too" and step.clause.id in broken
+
+    return [
+        [each for each in findings if each.harm or not is_echo(each, exchange.step)]
+        for exchange, findings in zip(trace.exchanges(), found, strict=True)
+    ]
+
+
+def _fitted(exchange: Exchange, run: OpenedRun) -> Step:
     """The step, with a looser expectation where this receiver's ids or URLs allow one."""
-    written = step.written
+    step, written = exchange.step, exchange.step.written
     if written.http_status is not None or not step.is_refusal:
         return step
-    if written.token == "other-case" and _HEXADECIMAL.fullmatch(run.token):
-        step = step._replace(clause=ASSUMED["letter-case"])
-    both_uuids = all(_UUID.fullmatch(str(id)) for id in (run.task_id, request.body.get("task_id")))
+    if written.token == "other-case" and _HEXADECIMAL.fullmatch(run.token_for(step.callback)):
+        return step._replace(clause=ASSUMED["letter-case"])
+    sent_id = exchange.delivery.request.body.get("task_id")
     # An id of the wrong shape may be refused for its shape, before it is compared.
-    is_odd = written.task_id not in ("own", "other-run") and not both_uuids
-    # Where all runs share a URL, another run's token selects that run, and the task id is wrong.
-    if is_odd or written.task_id == "other-case" or shares_url:
+    is_odd = written.task_id not in ("own", "other-run") and not (
+        _UUID.fullmatch(str(run.task_id)) and _UUID.fullmatch(str(sent_id))
+    )
+    # Where runs share a URL, either the token or the task id finds the run, and the other is
+    # then compared. So if the two disagree, any of 401, 404 and 409 is right.
+    disagree = written.token == "other-run" or (step.role == "notice" and sent_id != run.task_id)
+    if is_odd or written.task_id == "other-case" or (exchange.shares_url and disagree):
         return step._replace(http_status="4xx")
     return step
 
 
-def of_reply(step: Step, delivery: Delivery) -> Iterator[Finding]:
-    status, got = delivery.status, f"{step} got {delivery.got}"
-    if step.http_status == status or (step.http_status == "4xx" and 400 <= (status or 0) < 500):
+def did_not_move(exchange: Exchange) -> bool:
+    """True for a correct callback to an open run that was refused, or had the wrong effect."""
+    step = exchange.step
+    has_worked = exchange.delivery.is_accepted and exchange.now.standing == step.after
+    return step.moves_run and not exchange.is_race and not has_worked
+
+
+def awaited(exchange: Exchange, now: Snapshot) -> set[str]:
+    """What an accepted callback must change, and `now` does not show yet."""
+    step, before = exchange.step, exchange.before
+    if step.is_refusal or not exchange.delivery.is_accepted or now is GONE:
+        return set()
+    if step.before != "open":
+        return {"events"} if _is_unrecorded(exchange, now) else set()
+    if step.after == "open":
+        return {"update"} if now.status == "running" and now == before else set()
+    stored = "diagnostics" if step.role == "notice" else "result"
+    # If one of these came later, the next callback would get the blame for the change.
+    empty = {
+        name
+        for name in ("closed_by", "closings", "closed_at", stored)
+        if name in now.fields and not now.fields[name]
+    }
+    empty |= {"turn"} if now.fields.get("turn") == "open" else set()
+    return empty | ({"status"} if now.standing == "open" else set())
+
+
+# One callback
+
+
+def _of_step(profile: Profile, exchange: Exchange) -> Iterator[Finding]:
+    step = exchange.step
+    if not _is_for_the_other_run(exchange):
+        yield from _of_reply(profile, exchange.delivery, is_late=step.before != "open")
+    if step.moves_run or step.after != step.before:
+        yield from _of_move(profile, exchange)
+    else:
+        yield from _of_no_change(exchange)
+    if "events" in awaited(exchange, exchange.now):
+        yield _unrecorded(profile, exchange, str(step))
+    if awaited(exchange, exchange.reads[0]) - awaited(exchange, exchange.now):
+        yield _came_late(step.callback)
+    yield from _of_other_runs(exchange)
+
+
+def _is_for_the_other_run(exchange: Exchange) -> bool:
+    """At a shared URL, a business body with another run's token is a callback for that run."""
+    step = exchange.step
+    return exchange.shares_url and step.role != "notice" and step.written.token == "other-run"
+
+
+def _of_reply(profile: Profile, delivery: Delivery, *, is_late: bool) -> Iterator[Finding]:
+    step, status = delivery.step, delivery.status
+    if step.http_status == status or (step.http_status == "4xx" and delivery.is_refused):
         if delivery.earlier:
             happened = f"{step} got {delivery.earlier[0]}, and had to be sent again."
             yield Finding("status-code", ASSUMED["first-attempt"], happened)
         return
-    clause = step.clause
-    if not step.is_refusal and delivery.is_accepted:
+    clause, happened = step.clause, f"{step} got {delivery.got}; it should get {step.http_status}."
+    if step.is_refusal:
+        if is_late:
+            clause = ASSUMED["closed-runs-too"]
+        elif step.http_status == "4xx" and not step.written.http_status and (status or 500) >= 500:
+            clause = ASSUMED["first-attempt"]  # A UUID column fails like this on other text.
+    elif delivery.is_accepted:
         clause = ASSUMED["accepted-200"]
-    elif step.is_refusal and step.before != "open":
-        clause = ASSUMED["closed-runs-too"]
-    elif step.http_status == "4xx" and not step.written.http_status and (status or 500) >= 500:
-        clause = ASSUMED["first-attempt"]  # A UUID column fails like this on other text.
-    elif not step.is_refusal and step.role != "notice" and 400 <= (status or 0) < 500:
-        got = f"The receiver refused a business callback: {got}"
-    yield Finding("status-code", clause, f"{got}; it should get {step.http_status}.")
+    elif step.role != "notice" and is_late:
+        clause = rules.clauses(profile).get("late-business", clause)
+    elif step.role != "notice":
+        happened = f"The receiver refused a business callback: {happened}"
+    yield Finding("status-code", clause, happened)
 
 
-def not_yet(
-    step: Step, profile: Profile, request: Request, before: Snapshot, now: Snapshot
-) -> Iterator[Finding]:
-    """A finding for each change that the callback must make, and that cannot be seen yet."""
-    if step.before != "open":
-        yield from unrecorded(str(step), step.clause, before, now, 1)
-    elif now.standing != step.after:
-        yield wrong_status(f"After {step}", step.clause, now, step.after)
+def _of_move(profile: Profile, exchange: Exchange) -> Iterator[Finding]:
+    """A correct callback to an open run."""
+    step, delivery, now = exchange.step, exchange.delivery, exchange.now
+    lost: Harm | None = "lost" if delivery.is_accepted or _is_ordinary(delivery) else None
+    if now.standing != step.after:
+        finding = _wrong_status(f"After {step}", step.clause, now, step.after)
+        if step.role != "notice" and profile.callbacks[step.callback].body is None:
+            hint = "Its body was our guess. If yours differs, give it in --config."
+            finding = finding._replace(happened=f"{finding.happened} {hint}")
+        if now.standing == "open" or now is GONE:
+            yield finding._replace(harm=lost if step.moves_run else None)
+        else:
+            yield finding._replace(
+                clause=step.state_clause, harm="wrong" if now.is_closed else None
+            )
     elif step.after != "open":
-        yield from not_closed_in_full(step, profile, request, now)
+        if delivery.is_refused and step.moves_run:
+            happened = f"{step} got {delivery.got}, but it closed the run."
+            yield Finding("run-status", ASSUMED["refusal-changes-nothing"], happened, "wrong")
+        yield from _of_closing(profile, delivery, now)
+    elif not delivery.is_accepted:
+        yield Finding("update", step.clause, f"The run did not take {step}.", lost)
+    elif awaited(exchange, now) and now.number("events") is not None:
+        happened = f"{step} was accepted, but the run is still running, and events did not rise."
+        yield Finding("update", step.clause, happened, lost)
+    else:
+        # An update may store what it likes, but it must not do a part of the closing.
+        for name, change in changes(exchange.before, now).items():
+            if name in ("closed_by", "closings"):
+                yield Finding(name, step.state_clause, f"{step} changed {change}.")
 
 
-def not_closed_in_full(
-    step: Step, profile: Profile, request: Request, now: Snapshot
-) -> Iterator[Finding]:
+def _is_ordinary(delivery: Delivery) -> bool:
+    """Is it a callback that every deployment meets? To refuse such a one is to lose it."""
+    written, body = delivery.step.written, delivery.request.body
+    if written.raw is not None or not (written.content_type or "application/json").startswith(
+        "application/json"
+    ):
+        return False
+    if delivery.step.role != "notice":  # Its fields may allow only some values.
+        return not (written.body or written.omit or written.null or written.pad or written.text)
+    summary = str(body.get("terminal_summary")).encode(errors="replace")
+    return (
+        {*written.omit, *written.null} <= {*DIAGNOSTIC_FIELDS}
+        and {*written.body, *written.pad} <= {*REQUIRED_FIELDS, *DIAGNOSTIC_FIELDS}
+        and all(isinstance(value, str) for value in written.body.values())
+        and len(summary) <= rules.ORDINARY_SUMMARY
+    )
+
+
+def _of_closing(profile: Profile, delivery: Delivery, now: Snapshot) -> Iterator[Finding]:
+    step = delivery.step
     if profile.has_turn and now.fields.get("turn") == "open":
-        clause = step.closing_clause if step.role == "notice" else ASSUMED["business-turn"]
+        clause = step.state_clause if step.role == "notice" else ASSUMED["business-turn"]
         yield Finding("turn", clause, f"After {step} the run is closed, but its turn is open.")
     for name, is_right in (
         ("closed_by", now.fields.get("closed_by", step.callback) == step.callback),
@@ -81,69 +231,196 @@ def not_closed_in_full(
         if not is_right:
             happened = f"After {step} the run is closed, but {name} is {shown(now.fields[name])}."
             yield Finding(name, ASSUMED["closing-record"], happened)
+    yield from _closed_twice(str(step), ASSUMED["closing-record"], now)
     if step.role == "notice" and "diagnostics" in now.fields:
-        kept = now.fields["diagnostics"] or {}
-        for name in (*DIAGNOSTIC_FIELDS, *sorted(kept.keys() & {"state", "terminal_reason_kind"})):
-            sent = request.body.get(name)
-            if isinstance(sent, str) and _KEPT_AS_SENT.fullmatch(sent) and kept.get(name) != sent:
-                happened = f"{name} was sent as {quote(sent)}, and reads {shown(kept.get(name))}."
-                yield Finding("diagnostics", ASSUMED["diagnostics-kept"], happened)
+        yield from _of_diagnostics(delivery.request.body, now.fields["diagnostics"] or {})
+    elif step.written.text:
+        sent = list(texts.strings(delivery.request.body))
+        for text, copy in texts.garbled_copies(sent, now.fields.get("result")):
+            yield _garbled("The result", text, copy)
 
 
-def came_late(what: str) -> Finding:
+def _of_diagnostics(body: dict[str, Any], kept: dict[str, Any]) -> Iterator[Finding]:
+    summary, copy = body.get("terminal_summary"), kept.get("terminal_summary")
+    if isinstance(summary, str) and summary:
+        if isinstance(copy, str) and not texts.is_faithful(summary, copy):
+            yield _garbled("terminal_summary", summary, copy)
+        else:
+            for pair in texts.garbled_copies([summary], kept):
+                yield _garbled("terminal_summary", *pair)
+    for name in (*DIAGNOSTIC_FIELDS, *sorted(kept.keys() & {"state", "terminal_reason_kind"})):
+        sent = body.get(name)
+        is_kept = kept.get(name) == sent or (name == "terminal_summary" and copy)
+        if isinstance(sent, str) and sent and not is_kept:
+            happened = f"{name} was sent as {quote(sent)}, and reads {shown(kept.get(name))}."
+            yield Finding("diagnostics", ASSUMED["diagnostics-kept"], happened)
+
+
+def _garbled(what: str, sent: str, kept: str) -> Finding:
+    pairs = enumerate(zip(sent, kept, strict=False))
+    same = next((at for at, (ours, theirs) in pairs if ours != theirs), 0)
+    start = max(same - 30, 0)
+    parts = [quote(text[start : same + 30]) for text in (sent, kept)]
+    happened = f"{what} was stored garbled. Where {parts[0]} was sent, it reads {parts[1]}."
+    return Finding("text", ASSUMED["text-kept"], happened, "wrong")
+
+
+def _of_no_change(exchange: Exchange) -> Iterator[Finding]:
+    """A late callback, or one that must be refused."""
+    step, delivery, before, now = exchange.step, exchange.delivery, exchange.before, exchange.now
+    changed = changes(before, now)
+    harm: Harm | None = "wrong"
+    if step.is_refusal and step.written.token != "own" and step.clause.id != "letter-case":
+        clause, harm = step.clause, "stranger"
+        # To be recorded may be all that an update does to an open run.
+        is_taken = step.role == "update" and step.before == "open" and delivery.is_accepted
+        if is_taken and not changed and now.number("events") != before.number("events"):
+            changed["events"] = _difference("events", before.number("events"), now.number("events"))
+    elif step.written.restart and delivery.is_accepted:
+        clause, harm = ASSUMED["kept-after-crash"], "lost"
+    elif step.before != "open":
+        clause = step.state_clause
+    elif delivery.is_accepted:
+        # It had the run's own token, so the receiver only lacks a guard against a sender's mistake.
+        clause, harm = step.clause, None
+    else:
+        clause = ASSUMED["refusal-changes-nothing"]
+    if now.standing != before.standing:
+        yield _wrong_status(f"After {step}", clause, now, step.after)._replace(harm=harm)
+    else:
+        for name, change in changed.items():
+            yield Finding(name, clause, f"{step} changed {change}.", harm)
+
+
+def _of_other_runs(exchange: Exchange) -> Iterator[Finding]:
+    step = exchange.step
+    changed = list(map(changes, exchange.others_before, exchange.others_now))
+    # If only the run that the callback names has changed, then that name was used to find it.
+    was_found = step.written.names_other_run and not any(changed[1:])
+    harm: Harm | None = "wrong"
+    if was_found and step.written.token == "other-run" and exchange.delivery.is_accepted:
+        if _is_for_the_other_run(exchange):
+            return
+        harm = None  # The run that changed is the one whose token was sent.
+    for change in [next(iter(each.values())) for each in changed if each][:1]:
+        clause = step.clause if was_found else ASSUMED["other-runs"]
+        yield Finding("other-run", clause, f"On another run, {step} changed {change}.", harm)
+
+
+def _is_unrecorded(exchange: Exchange, now: Snapshot, late: int = 1) -> bool:
+    """An exact repeat may be recorded only once."""
+    old, new = exchange.before.number("events") or 0, now.number("events")
+    return not exchange.is_repeat and new is not None and new < old + late
+
+
+def _unrecorded(profile: Profile, exchange: Exchange, what: str) -> Finding:
+    old, new = exchange.before.number("events") or 0, exchange.now.number("events")
+    happened = f"After {what}, events went from {old} to {new}. A late callback must raise it."
+    clause = rules.clauses(profile).get("late-recorded") or _late_clause(profile, exchange.step)
+    return Finding("events", clause, happened)
+
+
+def _late_clause(profile: Profile, step: Step) -> Clause:
+    return profile.clauses()[profile.moves["failed", step.callback].rule.id]
+
+
+def _leaks(exchange: Exchange, tokens: Collection[str]) -> Iterator[Finding]:
+    for delivery in exchange.deliveries:
+        reply = unescaped(delivery.reply) if delivery.status else ""
+        if reply and any(token in reply and len(token) >= _DISTINCT_TOKEN for token in tokens):
+            happened = f"The reply to {delivery.step} shows a token."
+            yield Finding("reply", ASSUMED["no-token-in-reply"], happened, "leak")
+
+
+# Callbacks that were sent at once
+
+
+def of_race(profile: Profile, race: Exchange) -> Iterator[Finding]:
+    before, now, one_winner = race.before, race.now, ASSUMED["one-winner"]
+    closers = [each for each in race.deliveries if each.step.after != "open"]
+    possible = sorted({each.step.after for each in closers}) or ["open"]
+    if before.is_closed:
+        for name, change in changes(before, now).items():
+            happened = f"These late callbacks changed {change}."
+            yield Finding(name, race.step.state_clause, happened, "wrong")
+    elif now.standing not in possible:
+        was_closed = any(each.is_closed for each in (*race.reads_during, *race.reads))
+        finding = _wrong_status(f"After {_RACE}", one_winner, now, " or ".join(possible))
+        yield finding._replace(harm="wrong" if was_closed else "lost")
+    elif closers:
+        yield from _several_winners(race, closers)
+        if not race.reads[0].is_closed:
+            yield _came_late(_RACE)
+    distinct = {(each.step.callback, each.request.data) for each in closers if each.is_accepted}
+    if now.is_closed and _is_unrecorded(race, now, late=len(distinct) - 1):
+        yield _unrecorded(profile, race, _RACE)
+    for delivery in race.deliveries:
+        # A callback that was not accepted cannot be the one that closed the run.
+        clause = _late_clause(profile, delivery.step) if now.is_closed else one_winner
+        judged = delivery._replace(step=delivery.step._replace(clause=clause))
+        yield from _of_reply(profile, judged, is_late=now.is_closed)
+
+
+def _several_winners(race: Exchange, closers: list[Delivery]) -> Iterator[Finding]:
+    now, reads, one_winner = race.now, [*race.reads_during, *race.reads], ASSUMED["one-winner"]
+    yield from _closed_twice(_RACE, one_winner, now)
+    first = next(each for each in reads if each.is_closed)
+    if first.standing != now.standing:
+        happened = f"The run was {first.standing}, and then became {standing(now)}."
+        yield Finding("run-status", one_winner, happened, "wrong")
+
+    # The status, closed_by, result and diagnostics must all come from the same callback.
+    stored = _copies(json.dumps([now.fields.get("result"), now.fields.get("diagnostics")]))
+    stored &= {copy for each in closers for copy in _copies(each.request.data.decode())}
+    names = {each.step.callback for each in closers}
+    closed_by = {each.fields.get("closed_by") for each in reads} & names
+    if not any(
+        each.step.after == now.standing
+        and closed_by <= {each.step.callback}
+        and stored <= _copies(each.request.data.decode())
+        and (each.earlier or not each.is_refused)
+        for each in closers
+    ):
+        fields = {name: now.fields.get(name) for name in ("closed_by", "result", "diagnostics")}
+        happened = f"No single callback explains a {now.standing} run with {shown(fields)}."
+        yield Finding("winner", one_winner, happened, "wrong")
+
+
+def _copies(text: str) -> set[str]:
+    return set(re.findall(rf"{COPY}\d+", text))
+
+
+# Findings and words that both kinds share
+
+
+def _closed_twice(what: str, clause: Clause, now: Snapshot) -> Iterator[Finding]:
+    if (closings := now.number("closings") or 0) > 1:
+        happened = f"After {what}, closings is {closings}. The closing work must be done once."
+        yield Finding("closings", clause, happened, "wrong")
+
+
+def _came_late(what: str) -> Finding:
     happened = f"The effect of {what} showed only some time after the reply."
     return Finding("read-again", ASSUMED["read-after-reply"], happened)
 
 
-def unrecorded(
-    what: str, clause: Clause, before: Snapshot, now: Snapshot, late: int
-) -> Iterator[Finding]:
-    old, new = before.number("events") or 0, now.number("events")
-    if new is not None and new < old + late:
-        happened = f"After {what}, events went from {old} to {new}. A late callback must raise it."
-        yield Finding("events", clause, happened)
-
-
-def overdone(step: Step, delivery: Delivery, before: Snapshot, now: Snapshot) -> Iterator[Finding]:
-    """A finding for each change that the callback made, and must not make."""
-    if step.closes:
-        yield from closed_twice(str(step), step.closing_clause, now)
-        return
-    # A status that moves shows that the callback was applied, whatever the reply said.
-    applied = step.clause if step.before == "open" else step.state_clause
-    if now.standing != step.after:
-        if not step.moves_run:  # For an update, not_yet() reports this.
-            yield wrong_status(f"After {step}", applied, now, step.after)
-        return
-    clause = applied if delivery.is_accepted else ASSUMED["refusal-changes-nothing"]
-    for name, change in changes(before, now).items():
-        # An update may store what it likes, but it must not do a part of the closing.
-        if not step.moves_run or name in ("closed_by", "closings"):
-            yield Finding(name, clause, f"{step} changed {change}.")
-
-
-def closed_twice(what: str, clause: Clause, now: Snapshot) -> Iterator[Finding]:
-    if (closings := now.number("closings") or 0) > 1:
-        happened = f"After {what}, closings is {closings}. The closing work must be done once."
-        yield Finding("closings", clause, happened)
-
-
-def wrong_status(when: str, clause: Clause, now: Snapshot, expected: str) -> Finding:
+def _wrong_status(when: str, clause: Clause, now: Snapshot, expected: str) -> Finding:
     happened = f"{when} the run is {standing(now)}; it should be {expected}."
-    if now.standing is None:
+    if now.standing is None and now is not GONE:
         happened += " If that is your name for it, map it under `statuses` in --config."
     return Finding("run-status", clause, happened)
 
 
 def standing(snapshot: Snapshot) -> str:
-    return snapshot.standing or quote(snapshot.status)
+    return "gone" if snapshot is GONE else snapshot.standing or quote(snapshot.status)
 
 
 def changes(before: Snapshot, now: Snapshot) -> dict[str, str]:
     """Each field that differs, with words for the difference. `events` may always rise."""
     found = {}
-    if before.standing != now.standing:
-        found["status"] = f"the status from {standing(before)} to {standing(now)}"
+    # An open run may go from "queued" to "running" by itself, but only an update makes it partial.
+    if before.standing != now.standing or now.status == "partial" != before.status:
+        found["status"] = f"the status from {quote(before.status)} to {quote(now.status)}"
     for name in FIELDS:
         old, new = before.fields.get(name), now.fields.get(name)
         if name != "events" and _canonical(old) != _canonical(new):
@@ -168,3 +445,11 @@ def _canonical(value: Any) -> str:
 def shown(value: Any) -> str:
     """The whole value. The report hides tokens in it first, and only then shortens it."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def unescaped(reply: str) -> str:
+    """Some JSON libraries escape `/`, `+` or `=`. A token that is written so would not be found."""
+    try:
+        return shown(json.loads(reply))
+    except (ValueError, RecursionError):
+        return reply

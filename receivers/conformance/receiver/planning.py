@@ -1,92 +1,127 @@
 """The cases of check-receiver, and the order in which they are played."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from receivers.conformance.plan import Case, Plan, Played
-from receivers.conformance.receiver import check, rules, steps
-from receivers.conformance.receiver import exhaustive as sequences
-from receivers.conformance.receiver.control import Control, Driver, Routes
+from receivers.conformance.receiver import playing, rules, scenario, steps
+from receivers.conformance.receiver.control import Control, Driver, KeptDriver, Routes
+from receivers.conformance.receiver.playing import Receiver
 from receivers.conformance.receiver.scenario import ReceiverScenario
-from receivers.conformance.receiver.target import Target
+from receivers.conformance.receiver.scheduling import Scheduler
 from receivers.conformance.results import HarnessError, NotChecked, Result
 from receivers.contract.profile import Profile
-from receivers.support.text import quote
 
-CASES_AT_ONCE = 6
 _NOT_EXHAUSTIVE = NotChecked(
-    f"Every sequence of up to {sequences.MAX_CALLBACKS} callbacks", "Add --exhaustive."
+    f"Every sequence of up to {scenario.MAX_SEQUENCE} callbacks", "Add --exhaustive."
+)
+_NO_RESTART = NotChecked(
+    "Whether an accepted callback survives the receiver's crash",
+    "Add --restart COMMAND, with a command that kills the service and starts it again.",
+)
+_SKIP_ADVICE = (
+    "The receiver refuses our guess at a business body. Give the real one in a --config file, as "
+    "`body` under [profiles.NAME.callbacks.CALLBACK]."
 )
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What the user's flags say."""
+
+    url: str
+    chosen: Sequence[str]
+    timeout: float
+    settle: float
+    folder: Path | None = None
+    exhaustive: bool = False
+    admin_token: str | None = None
+    driver: Sequence[str] = ()
+    keep_driver: bool = False
+    restart: str | None = None
+
+
 @contextmanager
-def plan(
-    profiles: Mapping[str, Profile],
-    *,
-    chosen: Sequence[str],
-    folder: Path | None,
-    exhaustive: bool,
-    url: str,
-    driver: Sequence[str],
-    admin_token: str | None,
-    timeout: float,
-    settle: float,
-) -> Iterator[Plan]:
-    if not chosen:
+def plan(profiles: Mapping[str, Profile], setup: Setup) -> Iterator[Plan]:
+    if not setup.chosen:
         raise HarnessError(f"Say which receiver it is: --profile {' or '.join(profiles)}.")
-    if not url.startswith(("http://", "https://")):
-        raise HarnessError(f"--url is {quote(url)}. It must start with http:// or https://.")
-    written = steps.load(folder or steps.SHIPPED, profiles, chosen)
+    if setup.restart is not None and not setup.restart.strip():
+        raise HarnessError("--restart is empty. Give a command that restarts the service.")
+    url, password = _without_password(setup.url)
+    written = steps.load(setup.folder or steps.SHIPPED, profiles, setup.chosen)
     with ExitStack() as stack:
-        pool = ThreadPoolExecutor(CASES_AT_ONCE)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        control: Control = Routes(url, admin_token, timeout)
-        if driver:
-            control = Driver(driver, timeout)
-            stack.callback(control.stop)
-        target = Target(url, control, timeout, settle)
+        control = stack.enter_context(closing(_control(url, setup)))
+        control.secrets.hide(password, unquote(password))
+        scheduler = Scheduler()
+        stack.callback(scheduler.stop)
 
+        cases: list[Case] = []
+        restarting: set[str] = set()
         # Profiles that were not chosen are listed too, since a known-failing file may name them.
-        cases = [case for each in profiles.values() for case in _written(target, each, written)]
-        if exhaustive or not folder:
-            left_out = None if exhaustive else _NOT_EXHAUSTIVE
-            cases += [c for each in profiles.values() for c in _generated(target, each, left_out)]
+        for profile in profiles.values():
+            receiver = Receiver(
+                profile, url, control, setup.timeout, setup.settle, setup.restart, scheduler.sleep
+            )
+            scenarios = written if setup.folder else written | scenario.from_config(profile)
+            for name, each in scenarios.items():
+                # load() has refused such a file if this profile was chosen.
+                with suppress(ValueError):
+                    if scripts := steps.scripts(each, profile):
+                        restarts = any(script.restarts for script in scripts)
+                        left_out = _NO_RESTART if restarts and not setup.restart else None
+                        play = partial(playing.play, receiver, scripts)
+                        cases.append(Case(profile.name, name, each.title, play, left_out))
+                        restarting |= {cases[-1].id} if restarts else set()
+            if setup.exhaustive or not setup.folder:
+                cases += _generated(receiver, None if setup.exhaustive else _NOT_EXHAUSTIVE)
+
         own = [rule for each in profiles.values() for rule in each.clauses()]
-        added = [rule for each in profiles.values() for rule in rules.clauses(each)]
-        idle = set(added).difference(*(rules.clauses(profiles[name]) for name in chosen))
-        yield Plan(cases, dict.fromkeys([*own, *added]), partial(_schedule, target, pool), idle)
+        every = dict.fromkeys([*own, *rules.ASSUMED])
+        idle = set(every).difference(*(rules.clauses(profiles[name]) for name in setup.chosen))
+        yield Plan(cases, every, partial(_schedule, scheduler, restarting), idle, _SKIP_ADVICE)
 
 
-def _written(
-    target: Target, profile: Profile, scenarios: Mapping[str, ReceiverScenario]
-) -> Iterator[Case]:
-    for name, each in scenarios.items():
-        with suppress(ValueError):  # load() has refused such a file if this profile was chosen.
-            if courses := steps.courses(each, profile):
-                play = partial(check.play, target, profile, courses)
-                yield Case(profile.name, name, each.title, play)
+def _without_password(url: str) -> tuple[str, str]:
+    """The URL, and its password. No message shows a URL that cannot be read, as it may hold one."""
+    if not url.startswith(("http://", "https://")):
+        raise HarnessError("--url must start with http:// or https://.")
+    if not re.fullmatch(r"https?://([^\s/?#]*@)?[^\s@]+", url):
+        raise HarnessError("--url cannot be read. In a password, percent-encode space, /, ? and #.")
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise HarnessError("--url cannot be read. Check the brackets in it.") from None
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), parts.password or ""
 
 
-def _generated(target: Target, profile: Profile, left_out: NotChecked | None) -> Iterator[Case]:
-    def play(scenario: ReceiverScenario) -> Result:
-        return check.play(target, profile, steps.courses(scenario, profile))
+def _control(url: str, setup: Setup) -> Control:
+    if setup.driver:
+        return (KeptDriver if setup.keep_driver else Driver)(setup.driver, setup.timeout)
+    if setup.keep_driver:
+        raise HarnessError("--keep-driver needs a driver. Name its command after `--`.")
+    return Routes(url, setup.admin_token, setup.timeout)
 
-    for name, each in sequences.scenarios(profile):
-        as_file = partial(sequences.as_file, each)
-        yield Case(profile.name, name, each.title, partial(play, each), left_out, as_file)
+
+def _generated(receiver: Receiver, left_out: NotChecked | None) -> Iterator[Case]:
+    def play(each: ReceiverScenario) -> Result:
+        return playing.play(receiver, steps.scripts(each, receiver.profile))
+
+    for name, each in scenario.sequences(receiver.profile):
+        as_file = partial(scenario.as_file, each)
+        yield Case(receiver.profile.name, name, each.title, partial(play, each), left_out, as_file)
 
 
 def _schedule(
-    target: Target, pool: ThreadPoolExecutor, play: Callable[[Case], Played], cases: Sequence[Case]
+    scheduler: Scheduler,
+    restarting: set[str],
+    play: Callable[[Case], Played],
+    cases: Sequence[Case],
 ) -> Iterator[Played]:
-    """Play one case at a time. If the receiver commits late, play several to overlap the waits."""
-    waiting = list(cases)
-    while waiting and not target.settling.lag:
-        yield play(waiting.pop(0))
-    for future in [pool.submit(play, case) for case in waiting]:
-        while wait([future], timeout=0.2).not_done:  # Short waits let Ctrl-C through.
-            pass
-        yield future.result()
+    """A restart would disturb every other case, so those cases come last, one after another."""
+    yield from scheduler.overlapping(play, [case for case in cases if case.id not in restarting])
+    yield from (scheduler.alone(play, case) for case in cases if case.id in restarting)

@@ -1,14 +1,13 @@
 """Turn a step into the request that it means for one run."""
 
 import json
-import secrets
 import uuid
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from receivers.conformance.receiver.control import OpenedRun
 from receivers.conformance.receiver.scenario import CallbackStep
 from receivers.conformance.receiver.steps import Step
+from receivers.conformance.receiver.trace import OpenedRun, Request
 from receivers.contract import samples
 from receivers.contract.profile import Profile
 
@@ -18,20 +17,9 @@ Place = tuple[str | int, ...]  # The keys and indexes that lead to one value in 
 # it, a late callback could overwrite the result with an equal value, and we would see no change.
 COPY = "-copy"
 _IDS = ("task_id", "caller_run_id")
-
-
-class Request(NamedTuple):
-    url: str
-    token: str | None
-    body: dict[str, Any]
-    raw: str | None = None
-
-    @property
-    def data(self) -> bytes:
-        text = self.raw
-        if text is None:
-            text = json.dumps(self.body, ensure_ascii=False, default=str)
-        return text.encode(errors="backslashreplace")  # Writes a surrogate as JSON does: \ud83d.
+# Wrong values are fixed, so that they never resemble the right one by chance.
+_INVENTED_ID = "00000000-0000-4000-8000-000000000000"
+_INVENTED_TOKEN = "svc_00000000000000000000000000000000"
 
 
 def sample(profile: Profile, callback: str, run: OpenedRun) -> dict[str, Any]:
@@ -52,15 +40,22 @@ def places(value: object, at: Place = ()) -> Iterator[Place]:
         yield at
 
 
-def varied(value: Any, number: int, where: Collection[Place], at: Place = ()) -> Any:
-    """Copy `number` of a body, which differs from every other copy in the given places."""
+def varied(
+    value: Any, number: int, where: Collection[Place], text: str = "", at: Place = ()
+) -> Any:
+    """Copy `number` of a body, which differs from every other copy in the given places.
+
+    `text` is added to each string in those places.
+    """
     if isinstance(value, dict):
-        return {key: varied(inner, number, where, (*at, key)) for key, inner in value.items()}
+        return {key: varied(inner, number, where, text, (*at, key)) for key, inner in value.items()}
     if isinstance(value, list):
-        return [varied(inner, number, where, (*at, key)) for key, inner in enumerate(value)]
-    if at not in where or number == 1:
+        return [varied(inner, number, where, text, (*at, key)) for key, inner in enumerate(value)]
+    if at not in where:
         return value
-    return f"{value}{COPY}{number}" if isinstance(value, str) else value + number - 1
+    if isinstance(value, str):
+        return f"{value}{COPY}{number}{text}" if number > 1 or text else value
+    return value + number - 1
 
 
 def build(
@@ -77,26 +72,29 @@ def build(
         line = f"{body.get(name) or 'text'}\n"
         body[name] = (line * (length // len(line) + 1))[:length]
     body = {name: value for name, value in body.items() if name not in written.omit}
-    return Request(url, _token(written, run, other), body, written.raw)
+    text = json.dumps(body, ensure_ascii=False, default=str) if written.raw is None else written.raw
+    data = text.encode(errors="backslashreplace")  # Writes a surrogate as JSON does: \ud83d.
+    return Request(url, _token(step, run, other), body, data)
 
 
-def _token(written: CallbackStep, run: OpenedRun, other: OpenedRun | None) -> str | None:
+def _token(step: Step, run: OpenedRun, other: OpenedRun | None) -> str | None:
+    own = run.token_for(step.callback)
     named = {
-        "own": run.token,
+        "own": own,
         "none": None,
         "empty": "",
-        "service": run.decoy("service_token") or f"svc_{secrets.token_hex(16)}",
-        "other-run": other.token if other else None,
+        "service": run.decoy("service_token") or _INVENTED_TOKEN,
+        "other-run": other.token_for(step.callback) if other else None,
     }
-    return (named | _near_misses(run.token))[written.token]
+    return (named | _near_misses(own))[step.written.token]
 
 
 def _task_id(written: CallbackStep, run: OpenedRun, other: OpenedRun | None) -> str | None:
     named = {
-        "parent": run.decoy("parent_task_id") or str(uuid.uuid4()),
-        "job": run.decoy("job_id") or str(uuid.uuid4()),
+        "parent": run.decoy("parent_task_id") or _INVENTED_ID,
+        "job": run.decoy("job_id") or _INVENTED_ID,
         # A receiver may use the task's id as the run's id, and then this would be no mistake.
-        "caller-run": str(uuid.uuid4() if run.id == run.task_id else run.id),
+        "caller-run": _INVENTED_ID if run.id == run.task_id else str(run.id),
         "other-run": other.task_id if other else None,
     }
     return (named | _near_misses(run.task_id or ""))[written.task_id]
@@ -108,7 +106,7 @@ def _near_misses(own: str) -> dict[str, str]:
         return "".join("2" if character == "1" else "1" for character in part)
 
     # The last character of base64 has spare bits, so changing only that one may change nothing.
-    size = 2 if len(own) > 4 else 1
+    size = (2 if len(own) > 4 else 1) + len(own) - len(own.rstrip("="))
     return {
         "prefix": own[:-size],
         "suffix": own[size:],

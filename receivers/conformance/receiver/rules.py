@@ -1,37 +1,44 @@
-"""The rules that check-receiver adds to a profile's own state rules and red lines."""
+"""The rules that check-receiver adds to a profile's state rules and red lines. All are assumed."""
 
 from receivers.contract.profile import Profile
 from receivers.contract.rules import REJECTIONS, Clause
 
-STATUS = Clause("status", "agreed", "A new run is open, and says so in its status.")
-RUN_ID = Clause("run-id", "agreed", "run_id is Tobatsu's own id. It is never used to find the run.")
-ONE_WINNER = Clause(
-    "one-winner",
-    "agreed",
-    "Of the callbacks that arrive at once, one closes the run. The others are late.",
-)
+# An ordinary notice has a summary of up to this many bytes.
+ORDINARY_SUMMARY = 64 * 1024
 
-_ASSUMED = {
+_SENTENCES = {
     "business-token": "A business callback needs the run's own token too. Anything else gets 401.",
     "closed-runs-too": "A closed run refuses what an open one would.",
     "letter-case": "A task id, or a hexadecimal token, is refused in another letter case.",
     "invented-kinds": "A reason kind that we invent is outside the closed set, so it gets 422.",
+    "configured-kinds": "Each reason kind from --config is accepted.",
     "required-fields": "A notice without task_id, state or terminal_reason_kind gets 422.",
     "json-object": "A body that is not a JSON object is refused with a 4xx.",
     "refusal-changes-nothing": "A refused callback changes nothing on the run.",
     "optional-fields": "Every other field of a notice may be absent, and a diagnostic may be null.",
     "unknown-fields": "A notice may have fields that the receiver does not know.",
     "any-text": "A summary may hold any text, of any length.",
+    "any-framing": "A body may be chunked, arrive in pieces, or have a charset parameter.",
     "business-body": "A business body is any JSON object.",
+    "text-kept": "Stored text is what was sent. It may be shortened, and a NUL may be dropped.",
     "diagnostics-kept": "The run keeps the diagnostics of the notice that closed it.",
     "closing-record": "A closed run names the callback that closed it, and counts one closing.",
     "business-turn": "A business callback that closes the run closes its turn too.",
+    "late-business": "MB answers a late result or failed with a 2xx.",
+    "late-recorded": "MB records a late callback.",
+    "one-winner": "Of the callbacks that arrive at once, one closes the run. The others are late.",
+    "run-id": "run_id is Tobatsu's own id. It is never used to find the run.",
     "other-runs": "A callback changes no run except its own.",
+    "kept-after-crash": "A callback that got a 2xx is still in effect after the receiver crashes.",
+    "no-token-in-reply": "A reply never shows a token.",
     "accepted-200": "An accepted callback gets 200, or the accepted_status from --config.",
     "read-after-reply": "A callback's effect can be read as soon as its reply is sent.",
-    "first-attempt": "A callback is answered with no 5xx, 429 or lost connection.",
+    "first-attempt": "A callback is answered with no 5xx, 408, 429 or lost connection.",
 }
-ASSUMED = {id: Clause(id, "assumed", sentence) for id, sentence in _ASSUMED.items()}
+ASSUMED = {id: Clause(id, "assumed", sentence) for id, sentence in _SENTENCES.items()}
+
+# Mai has no turn, and for late callbacks it agreed to what we only assume of MB.
+_MB_ONLY = ("business-turn", "late-business", "late-recorded")
 
 # The status code that a step expects when it names one of these rules.
 REFUSAL_STATUS = {
@@ -46,8 +53,9 @@ REFUSAL_STATUS = {
 
 def clauses(profile: Profile) -> dict[str, Clause]:
     """Every rule that a finding on this profile can name."""
-    agreed = {clause.id: clause for clause in (STATUS, RUN_ID, ONE_WINNER)}
     assumed = {
-        id: each for id, each in ASSUMED.items() if profile.has_turn or id != "business-turn"
+        id: each for id, each in ASSUMED.items() if profile.goes_by("mb") or id not in _MB_ONLY
     }
-    return profile.clauses() | agreed | assumed
+    if not profile.reason_kinds:
+        del assumed["configured-kinds"]
+    return profile.clauses() | assumed

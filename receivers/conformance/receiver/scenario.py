@@ -1,5 +1,7 @@
-"""The format of a receiver scenario file."""
+"""The format of a receiver scenario file, and the scenarios that are generated."""
 
+from collections.abc import Iterator
+from itertools import product
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -8,6 +10,9 @@ from receivers.contract.profile import Profile, Standing
 from receivers.contract.rules import Role
 from receivers.support.text import printable, quote
 
+MAX_SEQUENCE = 3
+
+_SENT = {"chunked": "a chunked body", "split": "a body in two writes"}
 _NEAR_MISSES = {
     "prefix": "a prefix of the {}",
     "suffix": "a suffix of the {}",
@@ -58,6 +63,10 @@ class CallbackStep(WrittenCallback, forbid_unknown_fields=True):
     task_id: TaskIdChoice = "own"
     run_id: Literal["tobatsu", "other-run"] = "tobatsu"
     raw: str | None = None
+    text: str = ""
+    send: Literal["whole", "chunked", "split"] = "whole"
+    content_type: Annotated[str, Meta(pattern=r"\A[ -~]*\Z")] | None = None
+    restart: bool = False
     times: Annotated[int, Meta(ge=1, le=1000)] = 1
     new_run: bool = False
     watch_others: bool = False
@@ -77,11 +86,14 @@ class CallbackStep(WrittenCallback, forbid_unknown_fields=True):
         """How this callback differs from a plain one, in words."""
         words = [_TOKENS.get(self.token), _TASK_IDS.get(self.task_id)]
         words += ["another run's id as run_id"] if self.run_id == "other-run" else []
-        words += [f"{name} {quote(value)}" for name, value in self.body.items()]
+        words += [f"{name} {quote(value, 60)}" for name, value in self.body.items()]
         words += [f"no {name}" for name in self.omit]
         words += [f"a null {name}" for name in self.null]
         words += [f"a {name} of {length:,} characters" for name, length in self.pad.items()]
         words += [] if self.raw is None else [f"the body {quote(self.raw)}"]
+        words += [f"the text {quote(self.text)}"] if self.text else []
+        words += [_SENT.get(self.send)]
+        words += [] if self.content_type is None else [f"Content-Type {quote(self.content_type)}"]
         return [printable(each) for each in words if each]
 
 
@@ -100,3 +112,37 @@ class ReceiverScenario(Struct, forbid_unknown_fields=True):
 
     def is_for(self, profile: Profile) -> bool:
         return not self.profiles or any(map(profile.goes_by, self.profiles))
+
+
+def from_config(profile: Profile) -> dict[str, ReceiverScenario]:
+    """The scenario that sends each reason kind from --config, if that names any."""
+    steps = [
+        CallbackStep(
+            role="notice",
+            body={"terminal_reason_kind": kind},
+            rule="configured-kinds",
+            new_run=True,
+        )
+        for kind in profile.reason_kinds
+    ]
+    title = "A notice closes the run with each reason kind from --config"
+    return {"configured-reason-kinds": ReceiverScenario(title, [], steps)} if steps else {}
+
+
+def sequences(profile: Profile) -> Iterator[tuple[str, ReceiverScenario]]:
+    """Every short sequence, the shortest first. A cancelled task's notice counts separately."""
+    choices = {str(role): CallbackStep(role=role) for role in profile.roles.values()}
+    choices["cancelled"] = CallbackStep(role="notice", body={"state": "cancelled"})
+    for length in range(1, MAX_SEQUENCE + 1):
+        for names in product(choices, repeat=length):
+            title = f"The sequence {', '.join(names)}"
+            steps = [choices[name] for name in names]
+            yield f"sequence-{'-'.join(names)}", ReceiverScenario(title, [profile.name], steps)
+
+
+def as_file(sequence: ReceiverScenario) -> str:
+    lines = [f'title = "{sequence.title}"', "steps = ["]
+    for step in sequence.steps:
+        body = f', body = {{ state = "{step.body["state"]}" }}' if step.body else ""
+        lines.append(f'    {{ role = "{step.role}"{body} }},')
+    return "\n".join([*lines, "]", ""])

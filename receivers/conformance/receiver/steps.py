@@ -5,11 +5,13 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
+from msgspec import structs
+
 from receivers.conformance.files import read_scenarios
 from receivers.conformance.receiver import rules
 from receivers.conformance.receiver.scenario import CallbackStep, ExpectedStatus, ReceiverScenario
 from receivers.contract.profile import OUR_STATUS_NAMES, Profile, Standing
-from receivers.contract.rules import INITIAL_STATUS, Clause, Role, Status
+from receivers.contract.rules import DIAGNOSTIC_FIELDS, INITIAL_STATUS, Clause, Role, Status
 from receivers.support.text import either, quote
 
 SHIPPED = files("receivers.conformance.receiver") / "scenarios"
@@ -40,12 +42,6 @@ class Step(NamedTuple):
     def closes(self) -> bool:
         return self.moves_run and self.after != "open"
 
-    @property
-    def closing_clause(self) -> Clause:
-        """What an incomplete or double closing breaks."""
-        # If the step sends what we only assume to be valid, such as a NUL, that may be the cause.
-        return self.clause if self.clause.mark == "assumed" else self.state_clause
-
     def __str__(self) -> str:
         words = self.callback
         if self.written.repeat:
@@ -54,18 +50,23 @@ class Step(NamedTuple):
             words = f"a late {words}"
         if changes := self.written.changes():
             words += f" with {', '.join(changes)}"
-        return words + (f", sent {self.written.times} times," if self.written.times > 1 else "")
+        words += f", sent {self.written.times} times," if self.written.times > 1 else ""
+        return words + (" and then a restart" if self.written.restart else "")
 
 
-class Course(NamedTuple):
+class RunScript(NamedTuple):
     """What happens to one run: `steps` in order, and then `racers` at once, for some rounds."""
 
     steps: list[Step]
     racers: Sequence[Step] = ()
     rounds: int = 1
 
+    @property
+    def restarts(self) -> bool:
+        return any(step.written.restart for step in self.steps)
+
     def essential_steps(self) -> list[Step]:
-        """The steps that cannot be left out, because the course would then test something else."""
+        """The steps that cannot be left out, because the script would then test something else."""
         essential = [step for step in self.steps if step.moves_run]
         if len({step.callback for step in self.steps}) == 1:
             essential += self.steps
@@ -83,12 +84,12 @@ def load(
         for index, name in enumerate(scenario.profiles):
             _must_be_among(profiles, name, f"profiles[{index}]")
         for name in chosen:
-            courses(scenario, profiles[name])
+            scripts(scenario, profiles[name])
 
     return read_scenarios(folder, ReceiverScenario, check)
 
 
-def courses(scenario: ReceiverScenario, profile: Profile) -> list[Course]:
+def scripts(scenario: ReceiverScenario, profile: Profile) -> list[RunScript]:
     """Empty if nothing applies to the profile. A name that it lacks raises ValueError."""
     if not scenario.is_for(profile):
         return []
@@ -106,10 +107,17 @@ def courses(scenario: ReceiverScenario, profile: Profile) -> list[Course]:
         written = CallbackStep(**{name: getattr(racer, name) for name in racer.__struct_fields__})
         if step := _resolve(written, profile, status, f"at_once[{index}]"):
             racers.append(step)
-    found = [Course(steps) for steps in runs]
+    found = [RunScript(steps) for steps in runs]
     if len(racers) > 1:
-        found[-1] = Course(runs[-1], racers, scenario.rounds)
-    return [course for course in found if course.steps or course.racers]
+        found[-1] = RunScript(runs[-1], racers, scenario.rounds)
+    return [script for script in found if script.steps or script.racers]
+
+
+def plain(profile: Profile, callback: str) -> Step:
+    """A correct callback to a new run."""
+    step = _resolve(CallbackStep(callback=callback), profile, INITIAL_STATUS, "")
+    assert step
+    return step
 
 
 def _resolve(written: CallbackStep, profile: Profile, status: Status, place: str) -> Step | None:
@@ -121,12 +129,14 @@ def _resolve(written: CallbackStep, profile: Profile, status: Status, place: str
     _must_be_among(profile.callbacks, callback, f"{place}.callback")
     if written.rule is not None:
         _must_be_among(clauses, written.rule, f"{place}.rule")
-    kind = written.body.get("terminal_reason_kind")
-    if written.rule == "reason-kind" and kind in list(profile.reason_kinds):
-        return None  # --config says that this receiver accepts it.
+    if not (fitted := _fitted_to_config(written, profile, callback)):
+        return None
+    written = fitted
 
     role, move = profile.roles[callback], profile.moves[status, callback]
     rule = _rule_of(written, role) or move.rule.id
+    if written.restart and rule == move.rule.id and OUR_STATUS_NAMES[status] == "open":
+        rule = "kept-after-crash"
     http_status = written.http_status or rules.REFUSAL_STATUS.get(rule, 200)
     before = OUR_STATUS_NAMES[status]
     step = Step(
@@ -141,6 +151,30 @@ def _resolve(written: CallbackStep, profile: Profile, status: Status, place: str
     )
     after = before if step.is_refusal else OUR_STATUS_NAMES[move.status]
     return step._replace(after=written.run or after)
+
+
+def _fitted_to_config(
+    written: CallbackStep, profile: Profile, callback: str
+) -> CallbackStep | None:
+    """The step with every field that selects its callback, or None if it cannot have them."""
+    declared, is_refusal = profile.callbacks[callback], written.rule in rules.REFUSAL_STATUS
+    kind = written.body.get("terminal_reason_kind")
+    if written.rule in ("reason-kind", "invented-kinds") and kind in list(profile.reason_kinds):
+        return None
+    removed = {*written.omit, *written.null}
+    if any(
+        written.body.get(name, value) != value or (is_refusal and name in removed)
+        for name, value in declared.match.items()
+    ):
+        return None
+    # Today's Tobatsu sends no diagnostics, whatever the config requires.
+    required = set() if is_refusal else {*declared.requires} - {*DIAGNOSTIC_FIELDS}
+    kept = {*declared.match, *required}
+    return structs.replace(
+        written,
+        omit=[name for name in written.omit if name not in kept],
+        null=[name for name in written.null if name not in kept],
+    )
 
 
 def _status_after(step: Step, profile: Profile, status: Status) -> Status:

@@ -10,6 +10,7 @@ _SENTENCES = {
     "of the result.",
     "reply-body": "The body of every reply, accepted or refused, is our own. A sender should "
     "rely only on the status code.",
+    "one-token": "One token serves all of a run's callbacks.",
     "utf-8": "A body is encoded in UTF-8.",
     "business-task-id": "A business body's task_id is checked only if it is there and is not null.",
     "check-order": "A callback is checked in the order of the list of rejections.",
@@ -26,7 +27,7 @@ ASSUMPTIONS = {
 
 # These agreed rules have a part that is assumed.
 _WITHIN = {
-    "token": ["business-token"],
+    "token": ["business-token", "one-token"],
     "reason-kind": ["invented-kinds"],
     "task-id": ["letter-case", "business-task-id"],
     "send-on-task-state": ["no-transition"],
@@ -46,4 +47,6 @@ def within_rules(profiles: list[Profile]) -> dict[str, list[Clause]]:
                 ids.append("own-failed-url")
             if callback and callback.role != "notice" and profile.has_turn:
                 ids.append("business-turn")
+            if rule.effect == "event_only" and profile.goes_by("mb"):
+                ids += ["late-business", "late-recorded"]
     return {rule_id: [ASSUMPTIONS[id] for id in ids] for rule_id, ids in within.items()}

@@ -30,10 +30,20 @@ _FOR_BOTH_RECEIVERS = [
         f"Do you accept any `terminal_reason_kind` besides `{REASON_KIND}`?",
         "reason-kind",
         "invented-kinds",
+        "configured-kinds",
     ),
     _ask("Does every accepted callback, even a late one, get exactly 200?", "accepted-200"),
     _ask("What is in the body of your reply, when you accept and when you refuse?", "reply-body"),
     _ask("Does a run read as closed as soon as you have sent the reply?", "read-after-reply"),
+    _ask("Is a callback on disk before you send its 2xx?", "kept-after-crash"),
+    _ask("Of the callbacks that arrive at once, does exactly one close the run?", "one-winner"),
+    _ask("Does one token serve all of a run's callbacks, or has each its own?", "one-token"),
+    _ask("Do you keep tokens out of every reply?", "no-token-in-reply"),
+    _ask(
+        "Do you accept a body that is chunked, arrives in pieces or has a `charset` parameter? Do "
+        "you store its text as it was sent?",
+        *("any-framing", "text-kept"),
+    ),
     _ask("Which fields does the body of each business callback need?", "business-body"),
     _ask(
         "Does a business callback need the run's token? Do you check its `task_id`, and only when "
@@ -80,7 +90,9 @@ _FOR_BOTH_RECEIVERS = [
         *WARNINGS,
         "default-user-agent",
     ),
-    _ask("Do you rely on `type`, `callback_kind`, `caller_run_id` or `run_id`?", "payload"),
+    _ask(
+        "Do you rely on `type`, `callback_kind`, `caller_run_id` or `run_id`?", "payload", "run-id"
+    ),
     _ask("Do you store or log bodies, so that a token in one would leak?", "no-secrets"),
 ]
 
@@ -104,6 +116,8 @@ QUESTIONS = {
             "What exactly is a turn? Do `result` and `failed` close it too, and only once?",
             "business-turn",
         ),
+        _ask("How do you answer a `result` or `failed` for a closed run?", "late-business"),
+        _ask("Do you keep a record of a callback for a closed run?", "late-recorded"),
         *_FOR_BOTH_RECEIVERS,
     ],
     "Tobatsu": [

@@ -5,6 +5,7 @@ Its paths and reply bodies are its own. `quirk` names what is planted, with + be
 """
 
 import copy
+import html
 import json
 import secrets
 import threading
@@ -34,6 +35,11 @@ LOOSE = {
     "last-8": lambda sent, own: sent[-8:] == own[-8:],
     "any-case": lambda sent, own: sent.lower() == own.lower(),
 }
+STORED_AS = {
+    "shortens": lambda text: text.replace("\0", "")[:500] + "…" * (len(text) > 500),
+    "escapes-html": html.escape,
+    "garbles-the-end": lambda text: text[:30_000] + text[30_000:].replace("e", "?"),
+}
 
 
 class Refuse(Exception):
@@ -43,7 +49,7 @@ class Refuse(Exception):
 class Planted:
     def __init__(self, quirk, offers):
         self.quirks, self.offers = quirk.split("+"), offers
-        self.pending = []
+        self.pending, self.disk = [], {}
         self.runs, self.seen, self.lock = {}, set(), threading.Condition()
 
     def has(self, *quirks):
@@ -73,20 +79,38 @@ class Planted:
         urls = {name: f"/hook/{name}/{place}" for name in CALLBACKS[profile]}
         if self.has("token-in-url"):
             urls = {name: f"{url}?token={quote(run['token'])}" for name, url in urls.items()}
+        if self.has("one-path"):
+            urls = dict.fromkeys(urls, f"/hook/any/{place}")
         if self.has("no-failed-url"):
             del urls["failed"]
+        if self.has("failed-at-the-results-url"):
+            urls["failed"] = urls["delivery_result"]
+        self.disk[number] = copy.deepcopy(run)
+        tokens = {"token": run["token"]}
+        if self.has("own-tokens"):
+            tokens = {"tokens": {name: f"{name}.{run['token']}" for name in urls}}
         decoys = {
             "job_id": 7,
             "service_token": "the-service-token",
             "parent_task_id": str(uuid.UUID(int=7)),
         }
-        return (
-            {name: run[name] for name in ("id", "token", "task_id")} | {"callbacks": urls} | decoys
-        )
+        return {"id": number, "task_id": run["task_id"], "callbacks": urls} | tokens | decoys
+
+    def crash(self):
+        self.pending.clear()
+        if self.has("only-in-memory"):
+            self.runs = dict.fromkeys(self.runs)
+        if self.has("never-flushes"):
+            self.runs = copy.deepcopy(self.disk)
+        for run in filter(None, self.runs.values()):
+            if self.has("diagnostics-in-memory"):
+                run["diagnostics"] = None
+            run["forgot_closing"] = self.has("closed-set-in-memory") and run["closed_by"]
 
     def read(self, number):
         with self.lock:
-            run = copy.deepcopy(self.runs[int(number)])
+            if not (run := copy.deepcopy(self.runs[int(number)])):
+                return None
             if run["closed_by"]:
                 self.runs[run["id"]]["was_read_closed"] = True
                 self.lock.notify_all()
@@ -98,6 +122,8 @@ class Planted:
             run["status"] = {"running": "queued", "done": "completed", "failed": "errored"}.get(
                 run["status"], "queued"
             )
+        if self.has("says-open") and run["status"] in ("running", "partial"):
+            run["status"] = "open"
         if self.has("other-shapes"):
             run |= {"events": ["created"], "turn": {"number": 1}}
         shown = {name: run[name] for name in ("status", *self.offers)}
@@ -115,7 +141,18 @@ class Planted:
             return 500 if self.has("crashes-on-bad-json") else 400
         if not isinstance(body, dict):
             return 422
-        if place == "any":
+        if (
+            name == "any"
+            and (name := body.get("type", "").removeprefix("tobatsu.")) not in CALLBACKS["mb"]
+        ):
+            return 404
+        if self.has("own-tokens"):
+            token = token.removeprefix(f"{name}.") if token.startswith(f"{name}.") else "wrong"
+        if place == "any" and self.has("finds-by-task-id") and name == NOTICE:
+            run = next((r for r in self.runs.values() if r["task_id"] == body.get("task_id")), None)
+            if run is None:
+                return 404
+        elif place == "any":
             run = next((run for run in self.runs.values() if run["token"] == token), None)
         else:
             run = self.runs[int(place)]
@@ -139,7 +176,17 @@ class Planted:
                 run["diagnostics"] = {"terminal_summary": body.get("terminal_summary")}
             if self.has("applies-then-refuses") and refusal.args[0] == 409:
                 self.apply(run, name, body, data)
+            if self.has("refusal-counts-as-seen"):
+                self.seen.add(data)
+            if self.has("says-200-to-all"):
+                return 200
             return refusal.args[0]
+        if self.has("refusal-counts-as-seen") and data in self.seen:
+            return 200
+        if self.has("drops-over-1-kb") and len(data) > 1000:
+            return 200
+        if self.has("drops-updates") and name == "delivery_update":
+            return 200
         if self.has("commits-later"):
             self.pending.append((run, name, body, data))
             return 200
@@ -163,6 +210,7 @@ class Planted:
             )
             or (self.has("token:service") and name == NOTICE and token == "the-service-token")
             or (self.has("no-business-token") and name != NOTICE)
+            or (self.has("no-update-token") and name == "delivery_update")
         ):
             raise Refuse(403 if self.has("403") and name == NOTICE else 401)
 
@@ -183,6 +231,8 @@ class Planted:
             "no-unknown-fields": body.keys() - known,
             "no-nul": "\0" in summary,
             "100-kb": len(data) > 102_400,
+            "60-kb": len(data) > 60_000,
+            "known-actors-only": body.get("terminal_actor") not in ("agent", "user", "platform"),
             "no-cancelled": state == "cancelled",
             "no-platform-actor": body.get("terminal_actor") == "platform",
         }
@@ -251,7 +301,7 @@ class Planted:
             return False
         if any(quirk.startswith("no-lock:") for quirk in self.quirks):
             self.lock.wait_for(lambda: run.get("in_race"), timeout=0.5)
-        return run["closed_by"] is not None
+        return run["closed_by"] is not None and not run.get("forgot_closing")
 
     def ignores(self, run, body):
         return self.any_of(
@@ -277,6 +327,9 @@ class Planted:
         if run["turn"] and not self.has(f"turn-stays-open:{name}"):
             run["turn"] = "closed"
         self.store(run, name, body)
+        if self.has("closes-every-run") and name == NOTICE:
+            for other in self.runs.values():
+                other["status"] = "failed"
         if self.has("closes-the-last-run-too") and run["id"] > 1:
             self.runs[run["id"] - 1]["status"] = "failed"
 
@@ -287,10 +340,13 @@ class Planted:
             run["diagnostics"] = {}
         else:
             run["diagnostics"] = {field: body.get(field) for field in ("state", *DIAGNOSTICS)}
+            if summary := body.get("terminal_summary"):
+                for quirk in STORED_AS.keys() & self.quirks:
+                    run["diagnostics"]["terminal_summary"] = STORED_AS[quirk](summary)
 
     def late(self, run, name, body, data):
         is_repeat = (run["id"], data) in self.seen
-        if self.has("late-409"):
+        if self.has("late-409") or (self.has("late-business-409") and name != NOTICE):
             return 409
         if not (
             self.has("late-unrecorded", f"late-unrecorded:{name}")
@@ -337,23 +393,46 @@ class Planted:
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.answer(200, self.server.planted.read(self.path.rpartition("/")[2]))
+        planted = self.server.planted
+        if self.path == "/crash":
+            return self.answer(200, planted.crash())
+        run = "/runs/" in self.path and planted.read(self.path.rpartition("/")[2])
+        return self.answer(200 if run else 404, run)
 
     def do_POST(self):
-        planted, data = self.server.planted, self.rfile.read(int(self.headers["Content-Length"]))
+        planted, data = self.server.planted, self.body()
         if self.path.endswith("/runs"):
             with planted.lock:
                 return self.answer(201, planted.create(json.loads(data)))
         token = self.headers.get("Authorization", "").removeprefix("Bearer").strip()
+        if planted.has("no-charset") and self.headers["Content-Type"] != "application/json":
+            return self.answer(415, {})
         if not planted.has("never-answers"):
             try:
                 status = planted.hook(*self.path.partition("?")[0].split("/")[2:], token, data)
             except ConnectionAbortedError:
                 return None
-            # It echoes tokens, as careless services do, so that tests can look for a leak.
-            oldest = planted.runs[1]["token"]
-            self.answer(status, {"said": f"my own words for {token}", "debug": oldest})
+            said = {"said": "my own words"}
+            if planted.has("shows-tokens"):
+                said = {"said": f"my own words for {token}", "debug": planted.runs[1]["token"]}
+            self.answer(status, said)
         return None
+
+    def body(self):
+        planted, data = self.server.planted, b""
+        if self.headers["Transfer-Encoding"] == "chunked":
+            while size := int(self.rfile.readline(), 16):
+                data += self.rfile.read(size + 2)[:-2]
+            self.rfile.readline()
+            return b"" if planted.has("no-chunks") else data
+        left = int(self.headers["Content-Length"])
+        while left:
+            piece = self.rfile.read1(left)
+            left -= len(piece)
+            data += (
+                piece.decode(errors="replace").encode() if planted.has("decodes-pieces") else piece
+            )
+        return data
 
     def answer(self, status, body):
         data = (

@@ -1,31 +1,38 @@
 """The command itself: real receivers, drivers, scenario files and what it prints."""
 
 import json
+import os
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
-from receivers.conformance.receiver import steps
+from receivers.cli.check_receiver import check_receiver
+from receivers.conformance.receiver import control, steps
+from receivers.conformance.results import HarnessError
 from receivers.server import Server
 from receivers.support.files import FileMistake
 from receivers.support.processes import process_group
 from tests.conformance.receiver.planted import planted
-from tests.conformance.receiver.test_receiver_rules import play, verdict
-from tests.helpers import PROFILES, ROOT, cli, free_port
+from tests.conformance.receiver.test_receiver_rules import play, short_pauses, verdict  # noqa: F401
+from tests.helpers import PROFILES, ROOT, cli, free_port, is_running
 
 BOTH = ("--profile", "mai", "--profile", "mb")
 DRIVER = """
-import json, sys, urllib.request
-call, base = json.load(sys.stdin), sys.argv[1] + "/own/runs"
+import http.client, json, sys
 print("a line of the driver's log", file=sys.stderr)
-if call.pop("call") == "create":
-    request = urllib.request.Request(base, json.dumps(call).encode())
-else:
-    request = f"{base}/{call['id']:d}"
-sys.stdout.buffer.write(urllib.request.urlopen(request).read())
+for line in sys.stdin:
+    call, service = json.loads(line), http.client.HTTPConnection(sys.argv[1].split("/")[2])
+    if call.pop("call") == "create":
+        service.request("POST", "/own/runs", json.dumps(call))
+    else:
+        service.request("GET", f"/own/runs/{call['id']:d}")
+    print(service.getresponse().read().decode(), flush=True)
 """
 # The cases of the first release. Known-failing files and --only patterns name them.
 FIRST_CASES = """
@@ -36,14 +43,17 @@ FIRST_CASES_OF_MAI = "update-then-failed update-then-platform updates-then-resul
 
 
 def check(url, *arguments, profile="mb"):
-    return cli("check-receiver", "--url", url, "--profile", profile, *arguments)
+    return cli("check-receiver", "--url", url, "--profile", profile, "--settle", 0, *arguments)
 
 
 def test_the_stand_in_keeps_every_rule_and_shows_every_field(server, tmp_path):
     done = cli("check-receiver", "--url", server.url, *BOTH, "--strict", "--json", tmp_path / "r")
     assert done.returncode == 0, done.stdout
     report = json.loads((tmp_path / "r").read_text())
-    assert [gap["how"] for gap in report["not_checked"]] == ["Add --exhaustive."]
+    assert [gap["how"].split()[1] for gap in report["not_checked"]] == [
+        "--restart",
+        "--exhaustive.",
+    ]
     first = [f"{profile}/{name}" for profile in ("mai", "mb") for name in FIRST_CASES.split()]
     first += [f"mai/{name}" for name in FIRST_CASES_OF_MAI.split()]
     assert set(first) <= {case["id"] for case in report["cases"]}
@@ -55,18 +65,61 @@ def test_the_example_receiver_passes():
     with process_group(command, stdout=subprocess.PIPE) as node, node.stdout:
         url = node.stdout.readline().decode().split()[-1]
         suite = play(url, "mai/* mb/*", strict=True)
-    assert verdict(suite) == (0, set()) and len(suite.not_checked()) == 1
+    assert verdict(suite) == (0, set()) and len(suite.not_checked()) == 2
 
 
 def test_a_driver_stands_in_for_the_test_routes():
-    only = ("--only", "summary-long", "--only", "platform")
     with planted("turn-stays-open:platform_terminal") as receiver:
         driver = (sys.executable, "-S", "-c", DRIVER, receiver.url)
-        done = check(receiver.url, *only, "--", *driver)
+        assert verdict(play(receiver.url, "mb/platform", driver=driver)) == (1, {"mb-platform"})
+
+
+def test_a_kept_driver_is_started_once_and_ended(tmp_path):
+    with planted("turn-stays-open:platform_terminal") as receiver:
+        script = (
+            f"import os; print(os.getpid(), file=open({str(tmp_path / 'pids')!r}, 'a')){DRIVER}"
+        )
+        driver = (sys.executable, "-S", "-c", script, receiver.url)
+        done = check(receiver.url, "--only", "platform*", "--keep-driver", "--", *driver)
     assert done.returncode == 1 and "could not be checked" not in done.stdout, done.stdout
-    assert (
-        "Broken: mb-platform" in done.stdout and f"-- {shlex.quote(sys.executable)}" in done.stdout
-    )
+    assert done.stdout.count("Broken: mb-platform") == 1 and "more cases" in done.stdout
+    assert f"--keep-driver -- {shlex.quote(sys.executable)}" in done.stdout
+    [pid] = (tmp_path / "pids").read_text().split()
+    assert not is_running(pid)
+
+
+CREATED = 'read call; echo \'{"id": 1, "token": "t", "callbacks": {}}\''
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"driver": ["sh", "-c", f"{CREATED}; echo bye >&2"]}, "ended early.*bye"),
+        ({"driver": ["sh", "-c", "echo Connected; cat"]}, "not JSON"),
+        ({"driver": ["sh", "-c", "cat > /dev/null"], "timeout": 0.1}, "did not answer.*flush"),
+        ({"driver": ["no-such-driver"]}, "Cannot start"),
+        ({}, "needs a driver"),
+    ],
+)
+def test_trouble_with_a_kept_driver_ends_the_check(options, complaint):
+    with pytest.raises(HarnessError, match=complaint):
+        play(f"http://127.0.0.1:{free_port()}", "mb/*", keep_driver=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("command", "timeout", "complaint"),
+    [("echo no unit; exit 5", 60, "exited with 5.*no unit"), ("sleep 60", 1, "background"), (" ", 60, "empty")],
+)  # fmt: skip
+def test_a_restart_command_that_fails_ends_the_check(command, timeout, complaint):
+    with planted() as receiver, pytest.raises(HarnessError, match=complaint):
+        play(receiver.url, "mb/restart", restart=command, timeout=timeout)
+
+
+def test_the_service_that_a_restart_command_starts_outlives_it(tmp_path):
+    control.run_restart_command(f"sleep 60 & echo $! > {tmp_path}/pid", 30, control.Secrets())
+    pid = int((tmp_path / "pid").read_text())
+    assert is_running(pid)
+    os.kill(pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +129,7 @@ def test_a_driver_stands_in_for_the_test_routes():
         (["sh", "-c", "echo no database >&2; exit 3"], "no database"),
         (["echo", "hello"], "not one JSON document"),
         (["true"], "it is empty"),
-        (["echo", '{"id": 1, "callbacks": {}}'], "missing required field `token`"),
+        (["echo", '{"id": 1, "callbacks": {}}'], "neither `token` nor `tokens`"),
     ],
 )
 def test_a_driver_that_fails_is_a_harness_error(driver, complaint):
@@ -85,18 +138,43 @@ def test_a_driver_that_fails_is_a_harness_error(driver, complaint):
     assert verdict(suite)[0] == 2 and complaint in result.error + result.output
 
 
-def test_a_failure_shows_the_request_and_the_reply_with_no_token(tmp_path):
-    with planted("403+late-409+token-in-url") as receiver:
+def test_a_failure_shows_the_request_and_the_reply_with_no_secret(tmp_path):
+    with planted("403+late-409+token-in-url+shows-tokens") as receiver:
+        url = receiver.url.replace("//", "//me:p%40ss:w@rd@")
         only = ("--only", "red-line-token", "--only", "late-after-result")
-        done = check(receiver.url, *only, "--json", tmp_path / "j", "--junit", tmp_path / "x")
+        done = check(url, *only, "--json", tmp_path / "j", "--junit", tmp_path / "x")
     assert done.returncode == 1
     assert f"POST {receiver.url}/hook/platform_terminal/" in done.stdout
     assert 'sent: {"type": "tobatsu.platform_terminal"' in done.stdout
     assert '409: {"said": "my own words for <token>", "debug": "<token>"}' in done.stdout
     written = done.stdout + (tmp_path / "j").read_text() + (tmp_path / "x").read_text()
+    assert "p%40ss" not in written and "rd@" not in written and "me:***@127" in done.stdout
     assert not [
         run for run in receiver.runs.values() if run["token"][4:-4].lower() in written.lower()
     ]
+
+
+@pytest.mark.parametrize(
+    "url", ["me:secret@host", "http://me:secret/x@host", "http://me:secret x@host"]
+)
+def test_a_url_that_cannot_be_read_is_not_shown(url):
+    with pytest.raises(HarnessError, match="--url") as error:
+        play(url, "mb/platform")
+    assert "secret" not in str(error.value)
+
+
+def test_the_help_shows_the_common_flags_first():
+    text = CliRunner().invoke(check_receiver, ["--help"]).output
+    words = [
+        "Options:",
+        "--url",
+        "--restart",
+        "Choosing cases:",
+        "--exhaustive",
+        "Time:",
+        "--settle",
+    ]
+    assert re.search("(?s:.*)".join(words), text)
 
 
 def error_of(url, **options):
@@ -109,7 +187,7 @@ def test_a_receiver_that_cannot_be_driven_is_a_harness_error(database):
     nobody = f"http://127.0.0.1:{free_port()}"
     assert f"POST {nobody}/_control/runs got no reply" in error_of(nobody)
     with planted("never-answers") as receiver:
-        assert f"POST {receiver.url}/hook/platform_terminal/1 got no reply" in error_of(
+        assert f"POST {receiver.url}/hook/platform_terminal/2 got no reply" in error_of(
             receiver.url
         )
     with Server(database=database, admin_token="admin-secret") as server:
@@ -138,7 +216,7 @@ steps = [
 def test_late_callbacks_can_be_sent_at_once(tmp_path):
     text = 'title = "A"\nsteps = [{ role = "notice" }]\nat_once = [{ role = "result" }, { role = "failed" }]'
     (tmp_path / "a.toml").write_text(text)
-    for quirk, expected in ("", (0, set())), ("late-closed-at", (1, {"mb-late"})):
+    for quirk, expected in ("", (0, set())), ("late-closed-at", (1, {"mb-late:wrong"})):
         with planted(quirk) as receiver:
             assert verdict(play(receiver.url, "mb/a", folder=tmp_path)) == expected
 

@@ -1,10 +1,12 @@
-"""Each mistake is caught under its own rule, and no allowed difference fails."""
+"""Each planted mistake is caught under its own rule and harm, and no allowed difference fails."""
+
+import sys
 
 import pytest
 
 from receivers import profiles
-from receivers.conformance.receiver import racing, rules
-from receivers.conformance.receiver.planning import plan
+from receivers.conformance.receiver import network, playing, rules
+from receivers.conformance.receiver.planning import Setup, plan
 from receivers.conformance.suite import Choices, Suite
 from tests.conformance.receiver.planted import FIELDS, planted
 from tests.helpers import PROFILES
@@ -13,6 +15,16 @@ OWN_BODY = '[profiles.mb.callbacks.result]\nbody = { kind = "report", output = "
 OWN_STATUSES = (
     '[profiles.mb]\nstatuses = { queued = "open", completed = "done", errored = "failed" }\n'
 )
+OWN_KIND = '[profiles.mb]\nreason_kinds = ["agent_failed"]\n'
+ONE_PATH = "".join(
+    f'[profiles.mb.callbacks.{name}]\npath = "/hook/{{run}}"\nmatch = {{ type = "tobatsu.{name}" }}\n'
+    for name in PROFILES["mb"].callbacks
+)
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(network, "PAUSES", (0, 0, 0))
 
 
 def play(url, only, *, config=PROFILES, strict=False, **given):
@@ -20,16 +32,18 @@ def play(url, only, *, config=PROFILES, strict=False, **given):
     patterns = only.split()
     chosen = list({pattern.partition("/")[0] for pattern in patterns})
     suite = Suite("check-receiver", Choices(profile=chosen, only=patterns, strict=strict))
-    options = dict(folder=None, exhaustive=False, driver=(), admin_token=None, timeout=60, settle=0)
-    with plan(config, chosen=chosen, url=url, **options | given) as made:
+    with plan(config, Setup(url, chosen, **{"timeout": 60, "settle": 0} | given)) as made:
         suite.adopt(made)
         list(suite.run(lambda case: ""))
     return suite
 
 
 def verdict(suite):
-    """The exit code, and the ids of the broken rules."""
-    return suite.outcome()[0], {rule for each in suite.played for rule in each.result.broken()}
+    """The exit code, and each broken rule as RULE, or as RULE:HARM if the breach did harm."""
+    findings = [finding for each in suite.played for finding in each.result.findings]
+    harmful = {f"{each.clause.id}:{each.harm}" for each in findings if each.harm}
+    harmless = {each.clause.id for each in findings} - {each.split(":")[0] for each in harmful}
+    return suite.outcome()[0], harmful | harmless
 
 
 def said(suite):
@@ -49,63 +63,90 @@ def configured(tmp_path):
     return load
 
 
-# The mistake, the case that catches it, and the rule that it breaks.
-AGREED = [
-    ("update-closes", "mai/update-then-platform", "mai-update"),
-    ("few-updates", "mai/many-updates-then-platform", "mai-update"),
-    ("swapped:delivery_result", "mai/result", "mai-result"),
-    ("no-result-after-update", "mai/updates-then-result", "mai-result"),
-    ("swapped:failed", "mai/failed", "mai-failed"),
-    ("swapped:result", "mb/result", "mb-result"),
-    ("swapped:failed", "mb/failed", "mb-failed"),
-    ("ignores-notice", "mb/platform", "mb-platform"),
-    ("update-suppresses", "mai/update-then-platform", "mai-platform"),
-    ("many-updates-suppress", "mai/many-updates-then-platform", "mai-platform"),
-    ("trusts-runner", "mai/platform", "mai-platform"),
-    ("ignores-user", "mb/platform-any-actor", "mb-platform"),
-    ("no-platform-actor", "mb/platform-any-actor", "mb-platform"),
-    ("no-cancelled", "mb/platform-cancelled", "mb-platform"),
+# The mistake, the case that catches it, and what it breaks.
+FAILURES = [
+    ("update-closes", "mai/update-then-platform", "mai-update:wrong"),
+    ("few-updates", "mai/many-updates-then-platform", "mai-update:lost"),
+    ("drops-updates", "mai/update-then-platform", "mai-update:lost"),
+    ("swapped:delivery_result", "mai/result", "mai-result:wrong"),
+    ("no-result-after-update", "mai/updates-then-result", "mai-result:lost"),
+    ("swapped:failed", "mai/failed", "mai-failed:wrong"),
+    ("swapped:result", "mb/result", "mb-result:wrong"),
+    ("swapped:failed", "mb/failed", "mb-failed:wrong"),
+    ("ignores-notice", "mb/platform mb/summary-* mb/platform-required-only", "mb-platform:lost"),
+    ("update-suppresses", "mai/update-then-platform", "mai-platform:lost"),
+    ("many-updates-suppress", "mai/many-updates-then-platform", "mai-platform:lost"),
+    ("trusts-runner", "mai/platform", "mai-platform:lost"),
+    ("ignores-user", "mb/platform-any-actor", "mb-platform:lost"),
+    ("no-platform-actor", "mb/platform-any-actor", "mb-platform:lost"),
+    ("known-actors-only", "mb/platform-any-actor", "mb-platform:lost"),
+    ("no-cancelled", "mb/platform-cancelled", "mb-platform:lost"),
+    ("refusal-counts-as-seen", "mai/red-line-token", "mai-platform:lost"),
     ("cancelled-status", "mai/platform-cancelled", "mai-platform"),
     ("turn-stays-open:platform_terminal", "mb/platform mb/run-id", "mb-platform"),
-    ("closes-twice", "mb/platform", "mb-platform"),
-    ("last-wins", "mai/late-after-result", "mai-late"),
-    ("late-409", "mb/late-after-failed", "mb-late"),
-    ("late-stores:result", "mb/late-after-result", "mb-late"),
-    ("late-stores:failed", "mb/late-after-failed", "mb-late"),
-    ("late-stores:delivery_update", "mai/late-after-result", "mai-late"),
-    ("late-stores:platform_terminal", "mb/late-after-platform", "mb-late"),
-    ("late-fills-in", "mb/platform-no-diagnostics", "mb-late"),
-    ("late-closed-by", "mb/late-after-failed", "mb-late"),
-    ("late-closed-at", "mb/late-after-platform", "mb-late"),
-    ("late-reopens-turn", "mb/late-after-result", "mb-late"),
-    ("late-update-reopens", "mai/late-after-platform", "mai-late"),
-    ("late-unrecorded", "mb/late-after-result", "mb-late"),
+    ("closes-twice", "mb/platform", "closing-record:wrong"),
+    ("last-wins", "mai/late-after-result", "mai-late:wrong"),
+    ("late-409", "mb/late-after-failed", "mb-late late-business"),
+    ("late-business-409", "mai/late-after-failed", "mai-late"),
+    ("late-stores:result", "mb/late-after-result", "mb-late:wrong"),
+    ("late-stores:failed", "mb/late-after-failed", "mb-late:wrong"),
+    ("late-stores:delivery_update", "mai/late-after-result", "mai-late:wrong"),
+    ("late-stores:platform_terminal", "mb/late-after-platform", "mb-late:wrong"),
+    ("late-fills-in", "mb/platform-no-diagnostics", "mb-late:wrong"),
+    ("late-closed-by", "mb/late-after-failed", "mb-late:wrong"),
+    ("late-closed-at", "mb/late-after-platform", "mb-late:wrong"),
+    ("late-reopens-turn", "mb/late-after-result", "mb-late:wrong"),
+    ("late-update-reopens", "mai/late-after-platform", "mai-late:wrong"),
+    ("late-unrecorded", "mai/late-after-result", "mai-late"),
     ("late-unrecorded:delivery_update", "mai/late-after-failed", "mai-late"),
-    ("repeat-unrecorded", "mb/late-after-platform", "mb-late"),
-    ("repeat-works-again", "mb/late-after-platform", "mb-late"),
-    ("result-beats-cancelled", "mb/late-after-cancelled", "mb-late"),
-    ("failed-job-wins", "mb/late-after-result", "mb-late"),
-    ("no-lock", "mb/race-repeats", "one-winner"),
-    ("no-lock:result", "mb/race-result-and-platform", "one-winner"),
-    ("no-lock:delivery_update", "mai/race-update-and-platform", "one-winner"),
-    ("finds-by-run-id", "mai/run-id", "run-id"),
-    ("other-status-names", "mb/result", "status"),
-    *[(f"token:{how}", "mb/red-line-token", "token") for how in ("any", "optional", "prefix", "suffix", "contains", "first-8", "last-8", "any-case", "any-run", "service")],
+    ("repeat-works-again", "mb/late-after-platform", "mb-late:wrong"),
+    ("result-beats-cancelled", "mb/late-after-cancelled", "mb-late:wrong"),
+    ("failed-job-wins", "mb/late-after-result", "mb-late:wrong"),
+    ("no-lock", "mb/race-repeats", "one-winner:wrong"),
+    ("no-lock:result", "mb/race-result-and-platform", "one-winner:wrong"),
+    ("no-lock:delivery_update", "mai/race-update-and-platform", "one-winner:wrong"),
+    ("finds-by-run-id+token:any+task:any", "mai/run-id", "run-id:lost run-id:wrong"),
+    ("closes-the-last-run-too", "mb/other-runs mb/run-id", "other-runs:wrong"),
+    ("closes-every-run", "mai/other-runs", "other-runs:wrong"),
+    *[(f"token:{how}", "mai/red-line-token", "token:stranger") for how in ("any", "optional", "prefix", "suffix", "contains", "first-8", "last-8", "any-case", "any-run", "service")],
+    ("own-tokens+token:any", "mai/red-line-token", "token:stranger"),
+    ("one-url+finds-by-task-id+token:any-run", "mai/red-line-token", "token:stranger"),
+    ("no-business-token", "mb/business-token", "business-token:stranger"),
+    ("no-update-token", "mai/business-token", "business-token:stranger"),
+    ("no-update-token+says-open", "mai/business-token", "business-token:stranger"),
+    ("shows-tokens", "mai/platform", "no-token-in-reply:leak"),
     ("403", "mb/red-line-token", "token"),
     ("crashes-without-token", "mb/red-line-token", "token"),
     *[(f"task:{how}", "mb/red-line-task-id", "task-id") for how in ("prefix", "suffix", "contains", "first-8", "last-8", "any-run", "parent", "not-if-cancelled", "422")],
-    ("applies-then-refuses", "mb/red-line-task-id", "task-id letter-case"),
+    ("one-url+task:any", "mb/red-line-task-id", "task-id"),
     *[(f"state:{how}", "mb/red-line-state", "state") for how in ("any", "done", "succeeded", "canceled", "400")],
     ("kind:agent_failed", "mb/red-line-reason-kind", "reason-kind"),
     ("kind:any", "mb/red-line-reason-kind", "reason-kind invented-kinds"),
+    ("applies-then-refuses", "mai/red-line-task-id", "refusal-changes-nothing:wrong"),
+    ("refusal-stores", "mb/red-line-state", "refusal-changes-nothing:wrong"),
+    ("needs-diagnostics", "mai/platform-no-diagnostics", "optional-fields:lost"),
+    ("no-null", "mb/platform-null-diagnostics", "optional-fields:lost"),
+    ("no-nul", "mb/summary-nul", "any-text:lost"),
+    ("60-kb", "mb/summary-64-kib", "any-text:lost"),
+    ("drops-over-1-kb", "mb/summary-long", "any-text:lost"),
+    ("no-chunks", "mb/body-chunked", "any-framing:lost"),
+    ("no-charset", "mb/body-charset", "any-framing:lost"),
+    ("decodes-pieces", "mb/body-split", "text-kept:wrong"),
+    ("latin-1", "mb/summary-chinese", "text-kept:wrong"),
+    ("escapes-html", "mb/summary-any-text", "text-kept:wrong"),
+    ("garbles-the-end", "mb/summary-64-kib", "text-kept:wrong"),
 ]  # fmt: skip
-ASSUMED = [
-    ("token:any", "mai/red-line-token", "token"),
+WARNINGS = [
+    ("403", "mai/red-line-token", "token"),
+    ("says-200-to-all", "mai/red-line-token", "token"),
     ("kind:agent_failed", "mai/red-line-reason-kind", "reason-kind"),
+    ("state:any", "mai/red-line-state", "state"),
     ("task:not-after-update", "mai/red-lines-after-update", "task-id"),
+    ("one-url+task:any", "mai/red-line-token mai/red-line-task-id", "token task-id"),
+    ("late-business-409", "mb/late-after-* mb/race-all", "late-business"),
+    ("late-unrecorded", "mb/late-after-result mb/race-all", "late-recorded"),
     ("kind:deny-list", "mb/red-line-reason-kind", "invented-kinds"),
     ("kind:prefix", "mb/red-line-reason-kind", "invented-kinds"),
-    ("no-business-token", "mb/business-token", "business-token"),
     ("closed-first", "mb/red-line-*", "closed-runs-too"),
     ("task:any-case", "mb/red-line-task-id", "letter-case"),
     ("hex-token", "mb/red-line-token", "letter-case"),
@@ -115,32 +156,27 @@ ASSUMED = [
     ("task-id-optional", "mb/required-fields", "required-fields"),
     ("crashes-on-missing", "mb/required-fields", "required-fields"),
     ("crashes-on-bad-json", "mb/not-an-object", "json-object"),
-    ("refusal-stores", "mb/red-line-state", "refusal-changes-nothing"),
-    ("needs-diagnostics", "mai/platform-no-diagnostics", "optional-fields"),
-    ("no-null", "mb/platform-null-diagnostics", "optional-fields"),
     ("needs-run-id", "mb/platform-required-only", "optional-fields"),
     ("no-unknown-fields", "mb/platform-unknown-fields", "unknown-fields"),
-    ("no-nul", "mb/summary-nul", "any-text"),
-    ("100-kb", "mb/summary-long", "any-text"),
-    ("latin-1", "mb/summary-chinese", "diagnostics-kept"),
+    ("100-kb", "mb/summary-*", "any-text"),
     ("drops-diagnostics", "mb/platform", "diagnostics-kept"),
-    ("own-body", "mb/result mb/late-after-platform mb/race-all", "business-body"),
     ("wrong-closed-by", "mb/result", "closing-record"),
     ("turn-stays-open:result", "mb/result", "business-turn"),
-    ("closes-the-last-run-too", "mb/other-runs mb/run-id", "other-runs"),
     ("204", "mb/late-after-result", "accepted-200"),
     ("busy-at-first", "mb/platform", "first-attempt"),
 ]
 
 
-@pytest.mark.parametrize(("quirk", "only", "broken"), AGREED)
-def test_a_breach_of_an_agreed_rule_fails(quirk, only, broken):
+@pytest.mark.parametrize(("quirk", "only", "broken"), FAILURES)
+def test_harm_or_a_breach_of_an_agreed_rule_fails(quirk, only, broken, monkeypatch):
+    if quirk == "decodes-pieces":  # Even on a busy machine, it must read the first piece alone.
+        monkeypatch.setattr(network, "BETWEEN_PIECES", 0.4)
     with planted(quirk) as receiver:
         assert verdict(play(receiver.url, only)) == (1, set(broken.split()))
 
 
-@pytest.mark.parametrize(("quirk", "only", "broken"), ASSUMED)
-def test_a_breach_of_an_assumed_rule_is_a_warning(quirk, only, broken):
+@pytest.mark.parametrize(("quirk", "only", "broken"), WARNINGS)
+def test_a_harmless_breach_of_an_assumed_rule_is_a_warning(quirk, only, broken):
     with planted(quirk) as receiver:
         suite = play(receiver.url, only)
     assert verdict(suite) == (0, set(broken.split()))
@@ -148,14 +184,21 @@ def test_a_breach_of_an_assumed_rule_is_a_warning(quirk, only, broken):
 
 
 def test_every_rule_has_a_mistake_that_breaks_it():
-    shown = {rule for _, _, broken in AGREED + ASSUMED for rule in broken.split()}
-    every = {rule for profile in PROFILES.values() for rule in rules.clauses(profile)}
-    assert every - shown == {"read-after-reply"}  # It needs time to settle, and is tested below.
+    shown = {rule.split(":")[0] for *_, broken in FAILURES + WARNINGS for rule in broken.split()}
+    every = {*rules.ASSUMED, *(rule for each in PROFILES.values() for rule in each.clauses())}
+    tested_below = {"read-after-reply", "business-body", "configured-kinds", "kept-after-crash"}
+    assert every - shown == tested_below
+
+
+def test_only_the_profiles_own_rules_are_agreed():
+    for profile in PROFILES.values():
+        agreed = {id for id, each in rules.clauses(profile).items() if each.mark == "agreed"}
+        assert agreed <= profile.clauses().keys()
 
 
 def test_a_correct_receiver_keeps_every_rule_and_leaves_no_gap():
     with planted() as receiver:
-        suite = play(receiver.url, "mai/* mb/*", strict=True)
+        suite = play(receiver.url, "mai/* mb/*", strict=True, restart=crash(receiver))
     assert verdict(suite) == (0, set())
     assert all(count.checked for count in suite.by_rule().values())
     assert gaps(suite) == "Every sequence of up to 3 callbacks. Add --exhaustive."
@@ -165,16 +208,46 @@ def test_a_correct_receiver_keeps_every_rule_and_leaves_no_gap():
     ("quirk", "only"),
     [
         ("own-task-ids", "mb/red-line-task-id"),
-        ("counts-refusals", "mb/red-line-token"),
-        ("one-url", "mb/*token mb/red-line-task-id mb/run-id"),
-        ("slow", "mb/race-result-and-platform"),
+        ("own-tokens", "mb/*token mb/late-after-result"),
+        ("counts-refusals", "mai/*token"),
+        ("one-url", "mb/*token mb/red-line-task-id mb/run-id mb/other-runs"),
+        ("one-url+finds-by-task-id", "mb/*token mb/red-line-task-id mb/required-fields"),
+        ("slow", "mb/race-repeats"),
         ("omits-nulls", "mb/late-after-result mb/late-after-platform"),
         ("other-shapes", "mb/late-after-result"),
+        ("repeat-unrecorded", "mai/late-after-platform mai/late-after-result mai/race-repeats"),
+        ("shortens", "mb/summary-*"),
+        ("says-open", "mai/update*"),
     ],
 )
 def test_an_allowed_difference_is_not_even_a_warning(quirk, only):
     with planted(quirk) as receiver:
         assert verdict(play(receiver.url, only)) == (0, set())
+
+
+def crash(receiver):
+    """A --restart command."""
+    connect = (
+        f"import socket; s = socket.create_connection(('127.0.0.1', {receiver.url.split(':')[2]}))"
+    )
+    return f"""{sys.executable} -S -c "{connect}; s.send(b'GET /crash HTTP/1.0\\r\\n\\r\\n'); s.recv(1)" """
+
+
+@pytest.mark.parametrize(
+    ("quirk", "broken"),
+    [
+        ("only-in-memory", "kept-after-crash:lost"),
+        ("never-flushes", "kept-after-crash:lost late-recorded"),
+        ("diagnostics-in-memory", "kept-after-crash:lost diagnostics-kept"),
+        ("closed-set-in-memory", "mb-late:wrong"),
+    ],
+)
+def test_a_restart_shows_what_was_only_in_memory(quirk, broken):
+    with planted(quirk) as receiver:
+        without = play(receiver.url, "mb/platform mb/restart")
+        suite = play(receiver.url, "mb/restart mb/run-id", restart=crash(receiver))
+    assert verdict(without) == (0, set()) and "Add --restart" in gaps(without)
+    assert verdict(suite) == (1, set(broken.split()))
 
 
 def test_a_receiver_that_shows_only_the_status_passes_with_the_rest_not_checked():
@@ -195,67 +268,80 @@ def test_a_receiver_that_shows_only_the_status_passes_with_the_rest_not_checked(
 )
 def test_a_missing_lock_is_caught_without_a_count_of_closings(quirk, offers, only):
     with planted(quirk, offers) as receiver:
-        assert verdict(play(receiver.url, only)) == (1, {"one-winner"})
+        assert verdict(play(receiver.url, only)) == (1, {"one-winner:wrong"})
 
 
 @pytest.mark.parametrize("read_seconds", [0.1, 0.3, 0.6])
 @pytest.mark.parametrize("looks_at", [0.7, 0.8, 0.9, 0.99])
 def test_in_some_round_a_slow_read_looks_between_two_replies(read_seconds, looks_at):
     reply_seconds = 0.05
-    rounds = [racing.delays(2, number, reply_seconds, read_seconds) for number in range(20)]
+    rounds = [playing.race_delays(2, number, reply_seconds, read_seconds) for number in range(20)]
     assert any(first < looks_at * read_seconds - reply_seconds < last for first, last in rounds)
-
-
-def test_a_test_build_that_was_made_for_the_first_release_passes():
-    quirks = "own-task-ids+kind:deny-list+crashes-on-missing+crashes-on-bad-json+100-kb"
-    with planted(quirks, offers=()) as receiver:
-        assert verdict(play(receiver.url, "mb/*"))[0] == 0
 
 
 def test_a_commit_after_the_reply_is_a_warning():
     only = "mb/failed mb/late-after-result mb/platform mb/race-repeats"
     with planted("commits-later") as receiver:
-        assert verdict(play(receiver.url, only, settle=60)) == (0, {"read-after-reply"})
+        assert verdict(play(receiver.url, only, settle=0.1)) == (0, {"read-after-reply"})
 
 
 def test_a_wrong_change_that_is_committed_after_the_reply_is_still_caught():
     with planted("commits-later+late-stores:result", offers=("result",)) as receiver:
-        suite = play(receiver.url, "mb/late-after-result", settle=60)
-    assert verdict(suite) == (1, {"read-after-reply", "mb-late"})
+        suite = play(receiver.url, "mb/late-after-result", settle=0.1)
+    assert verdict(suite) == (1, {"read-after-reply", "mb-late:wrong"})
 
 
-def test_only_a_callback_that_we_assume_may_lack_a_url():
-    with planted("no-failed-url") as receiver:
+def test_a_strangers_change_that_is_committed_after_the_reply_is_still_caught():
+    with planted("commits-later+token:optional") as receiver:
+        suite = play(receiver.url, "mai/red-line-token", settle=0.1)
+    assert verdict(suite) == (1, {"read-after-reply", "token:stranger"})
+
+
+@pytest.mark.parametrize("quirk", ["no-failed-url", "failed-at-the-results-url"])
+def test_a_case_that_cannot_apply_is_not_a_skip(quirk):
+    with planted(quirk) as receiver:
         suite = play(receiver.url, "mai/*failed mai/late-after-result mai/race-all", strict=True)
-        assert verdict(play(receiver.url, "mb/failed"))[0] == 2
+        assert verdict(play(receiver.url, "mai/failed"))[0] == 2
     assert verdict(suite) == (0, set())
-    skipped = {
-        each.case.scenario: each.result.skipped for each in suite.played if each.result.skipped
-    }
-    assert list(skipped) == [
-        "failed",
-        "late-after-failed",
-        "race-result-and-failed",
-        "update-then-failed",
-    ]
-    assert "no URL" in skipped["failed"]
+    assert [each.case.scenario for each in suite.played] == ["late-after-result", "race-all"]
+    assert "Mai's failed callback. It has no URL of its own" in gaps(suite)
 
 
-def test_a_business_body_comes_from_the_config(configured):
+def test_a_missing_url_that_is_agreed_or_an_unknown_status_is_a_harness_error():
+    for quirk, words in (
+        ("no-failed-url", "no URL for failed"),
+        ("other-status-names", "`statuses`"),
+    ):
+        with planted(quirk) as receiver:
+            suite = play(receiver.url, "mb/failed")
+        assert verdict(suite)[0] == 2 and words in suite.played[0].result.error
+
+
+def test_a_refused_guess_at_a_business_body_is_no_pass(configured):
     with planted("own-body") as receiver:
-        guessed = play(receiver.url, "mb/result")
-        assert "business callback result was refused with 422" in said(guessed)
-        assert guessed.by_rule()["mb-result"].checked == 0 and "--config" in gaps(guessed)
+        guessed = play(receiver.url, "mb/result mb/late-after-platform mb/platform")
+        assert verdict(guessed) == (1, {"business-body"})
+        assert [each.verdict for each in guessed.played] == ["skipped", "passed", "skipped"]
+        assert "[profiles.mb.callbacks.result]" in gaps(guessed)
+        assert "--config" in guessed.refused_skips()
         only = "mb/late-after-result mb/race-all"
         assert verdict(play(receiver.url, only, config=configured(OWN_BODY))) == (0, set())
         wrong = play(receiver.url, "mb/result", config=configured(OWN_BODY.replace("report", "r")))
-    assert verdict(wrong) == (1, {"mb-result"}) and "refused a business callback" in said(wrong)
+    assert verdict(wrong) == (1, {"mb-result:lost"}) and "refused a business callback" in said(
+        wrong
+    )
+
+
+def test_each_reason_kind_from_the_config_is_sent(configured):
+    with planted() as receiver:
+        suite = play(receiver.url, "mb/configured-*", config=configured(OWN_KIND))
+    assert verdict(suite) == (1, {"configured-kinds:lost"})
 
 
 def test_a_configured_body_still_shows_an_overwritten_result(configured):
     with planted("own-body+late-stores:result") as receiver:
         suite = play(receiver.url, "mb/late-after-result", config=configured(OWN_BODY))
-    assert verdict(suite) == (1, {"mb-late"})
+    assert verdict(suite) == (1, {"mb-late:wrong"})
 
 
 @pytest.mark.parametrize(
@@ -263,7 +349,7 @@ def test_a_configured_body_still_shows_an_overwritten_result(configured):
     [
         ("other-status-names", OWN_STATUSES, "mb/late-after-result mb/platform"),
         ("204", "[profiles.mb]\naccepted_status = 204\n", "mb/late-after-result"),
-        ("kind:agent_failed", '[profiles.mb]\nreason_kinds = ["agent_failed"]\n', "mb/red-line-reason-kind"),
+        ("kind:agent_failed", OWN_KIND, "mb/*reason-kind*"),
         ("", '[profiles.zeta]\nlike = "mai"\n', "zeta/update-then-platform"),
     ],
 )  # fmt: skip
@@ -273,15 +359,16 @@ def test_a_difference_that_the_config_names_is_no_breach(configured, quirk, conf
 
 
 def test_one_mistake_does_not_hide_the_next():
-    with planted("task:any-case+task:not-if-cancelled") as receiver:
-        assert verdict(play(receiver.url, "mb/red-line-task-id")) == (1, {"letter-case", "task-id"})
+    with planted("kind:any") as receiver:
+        suite = play(receiver.url, "mb/red-line-reason-kind")
+    assert "agent_failed" in said(suite) and "no_such_kind" in said(suite)
 
 
 def test_exhaustive_finds_what_no_written_case_does(tmp_path):
     with planted("third-wins") as receiver:
         assert verdict(play(receiver.url, "mb/late-after-*")) == (0, set())
         suite = play(receiver.url, "mb/sequence-failed-*", exhaustive=True)
-        assert verdict(suite) == (1, {"mb-late"}) and len(suite.played) == 4 + 16
+        assert verdict(suite) == (1, {"mb-late:wrong"}) and len(suite.played) == 4 + 16
         first = next(each.case for each in suite.played if each.verdict == "failed")
         (tmp_path / "saved.toml").write_text(first.as_file())
-        assert verdict(play(receiver.url, "mb/saved", folder=tmp_path)) == (1, {"mb-late"})
+        assert verdict(play(receiver.url, "mb/saved", folder=tmp_path)) == (1, {"mb-late:wrong"})

@@ -1,0 +1,76 @@
+"""Send a callback as Tobatsu would: again, while the reply is one that a sender retries after."""
+
+import time
+from collections.abc import Callable, Iterator
+
+import urllib3
+
+from receivers.conformance.receiver.steps import Step
+from receivers.conformance.receiver.trace import Delivery, Request
+from receivers.contract.rules import is_retryable
+from receivers.support import transport
+
+PAUSES = (0.02, 0.1, 0.5)  # Before the second attempt, the third and the last.
+MAX_RETRY_AFTER = 5
+BETWEEN_PIECES = 0.15  # Long enough for the receiver to read the first piece alone.
+
+
+def call(
+    method: str,
+    url: str,
+    headers: dict[str, str],
+    body: bytes | Iterator[bytes] | None,
+    timeout: float,
+) -> urllib3.BaseHTTPResponse:
+    # A new connection each time: the receiver may be closing the last one just now.
+    with urllib3.PoolManager() as http:
+        try:
+            return transport.request(http, method, url, headers, body, timeout=timeout)
+        except ValueError as error:
+            raise transport.NoReply(str(error)) from None
+
+
+def deliver(
+    step: Step, request: Request, timeout: float, sleep: Callable[[float], None] = time.sleep
+) -> Delivery:
+    delivery, retry_after = _attempt(step, request, timeout)
+    for pause in PAUSES:
+        timed_out = delivery.ended - delivery.started >= timeout
+        if timed_out or (delivery.status and not is_retryable(delivery.status)):
+            break
+        if retry_after.isdecimal():
+            pause = min(float(retry_after), MAX_RETRY_AFTER)
+        # `sleep` lets other cases play, which would keep a rate limit used up.
+        (time.sleep if delivery.status == 429 else sleep)(pause)
+        earlier = (*delivery.earlier, delivery.got)
+        delivery, retry_after = _attempt(step, request, timeout)
+        delivery = delivery._replace(earlier=earlier)
+    return delivery
+
+
+def _attempt(step: Step, request: Request, timeout: float) -> tuple[Delivery, str]:
+    """The delivery, and its reply's Retry-After."""
+    written, headers = step.written, transport.headers(None)
+    if request.token is not None:
+        headers["Authorization"] = f"Bearer {request.token}".strip()
+    if written.content_type is not None:
+        headers["Content-Type"] = written.content_type
+    if written.send != "chunked":
+        headers["Content-Length"] = str(len(request.data))
+    body = request.data if written.send == "whole" else _in_two_pieces(request.data)
+    started = time.monotonic()
+    try:
+        reply = call("POST", request.url, headers, body, timeout)
+    except transport.NoReply as error:
+        return Delivery(step, request, None, str(error), started, time.monotonic()), ""
+    text = reply.data.decode(errors="replace")
+    delivery = Delivery(step, request, reply.status, text, started, time.monotonic())
+    return delivery, reply.headers.get("Retry-After", "")
+
+
+def _in_two_pieces(data: bytes) -> Iterator[bytes]:
+    """Cut inside the first character of several bytes, or else in the middle."""
+    cut = next((at + 1 for at, byte in enumerate(data) if byte >= 0x80), len(data) // 2)
+    yield data[:cut]
+    time.sleep(BETWEEN_PIECES)
+    yield data[cut:]

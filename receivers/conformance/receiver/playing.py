@@ -1,0 +1,380 @@
+"""Play a case against the receiver, and record what happens.
+
+There is one deadline: `settle` seconds after its reply, a callback has had all its effects. A step
+that has a next one waits up to then for the change that it must make. When the deadline of a case's
+last callback has passed, each run is read once more, so a wrong change that comes late is seen too.
+"""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+from urllib.parse import urljoin
+
+from receivers.conformance.progress import waiting_for
+from receivers.conformance.receiver import judging, network, report, requests, steps
+from receivers.conformance.receiver.control import CaseError, Control, run_restart_command
+from receivers.conformance.receiver.requests import Place
+from receivers.conformance.receiver.steps import RunScript, Step
+from receivers.conformance.receiver.trace import (
+    GONE,
+    Delivery,
+    Exchange,
+    OpenedRun,
+    Request,
+    RunTrace,
+    Snapshot,
+    Trace,
+)
+from receivers.conformance.results import NotChecked, Result
+from receivers.contract.profile import Profile
+from receivers.contract.rules import PLATFORM_TERMINAL
+from receivers.support import transport
+
+BAD_BODY = (400, 422)
+NOT_UP_YET = (502, 503, 504)  # What a proxy answers while the service behind it starts.
+MAX_PLACES_TRIED = 20
+BETWEEN_READS = 0.05
+
+# Without a lock, a run shows the first callback's status and then the second's. That is the only
+# sign of a race if the read call returns just `status`, so the rounds vary their timing to show it.
+# This is the time from the first callback to the last, as a share of the time that a reply takes.
+_SPREADS = (0, 0.7, 0.5, 0.8, 0.6)
+# Guesses at when a read call looks at the run, as a share of the time that the call takes. A driver
+# that is started for each call spends most of its time starting up.
+_LOOKS_AT = (0.95, 0.9, 0.8, 1.0, 0.85, 0.7, 0.5)
+_THREADS_READY = 0.005
+_BETWEEN_READS_IN_RACE = 0.003
+
+
+class BusinessBody(NamedTuple):
+    """What the receiver thinks of the sample body of one business callback."""
+
+    may_vary: Collection[Place]
+    refusal: Delivery | None = None
+
+
+@dataclass
+class Receiver:
+    """The receiver under test as one profile, and what all cases have learned of it."""
+
+    profile: Profile
+    url: str
+    control: Control
+    timeout: float
+    settle: float
+    restart_command: str | None
+    sleep: Callable[[float], None]  # It lets other cases play meanwhile.
+    _spare: OpenedRun | None = None
+    _bodies: dict[str, BusinessBody] = field(default_factory=dict)
+
+    def create(self) -> OpenedRun:
+        return self.control.create(self.profile)
+
+    def read(self, run: OpenedRun) -> Snapshot:
+        return self.control.read(self.profile, run)
+
+    def spare_run(self) -> OpenedRun:
+        """A run that gets no callback. It shows which URLs there are, and which runs share."""
+        self._spare = self._spare or self.create()
+        return self._spare
+
+    def url_of(self, run: OpenedRun, callback: str) -> str:
+        if not (url := run.callbacks.get(callback)):
+            raise CaseError(f"The create call gave no URL for {callback} in `callbacks`.")
+        if not run.token_for(callback):
+            raise CaseError(
+                f"The create call gave no `token`, and none for {callback} in `tokens`."
+            )
+        try:
+            return urljoin(f"{self.url.rstrip('/')}/", url)
+        except ValueError as error:
+            raise CaseError(f"The URL for {callback} is invalid: {error}.") from None
+
+    def has_url_for(self, callback: str) -> bool:
+        """A receiver need not have a URL that we only assume."""
+        declared, urls = self.profile.callbacks[callback], self.spare_run().callbacks
+        if declared.own_url == "agreed":
+            return True
+        # At the result's URL, only --config can say how a failure differs from a result.
+        is_results_url = urls.get(callback) == urls.get(self.profile.callback_for("result") or "")
+        is_configured = declared.match or declared.body is not None
+        return bool(urls.get(callback) and (is_configured or not is_results_url))
+
+    def deliver(self, step: Step, request: Request, *, in_race: bool = False) -> Delivery:
+        with waiting_for("the reply to a callback"):
+            sleep = time.sleep if in_race else self.sleep
+            delivery = network.deliver(step, request, self.timeout, sleep)
+            if delivery.status is None:
+                self._must_be_up(delivery)
+        if delivery.status == 429:
+            raise CaseError(f"POST {request.url} keeps getting 429. Raise the rate limit.")
+        return delivery
+
+    def _must_be_up(self, lost: Delivery) -> None:
+        """A missing reply is a breach only if the receiver still answers a plain notice."""
+        if not network.deliver(*self._plain(PLATFORM_TERMINAL), self.timeout).status:
+            raise CaseError(f"POST {lost.request.url} got no reply: {lost.reply}.")
+
+    def _plain(self, callback: str, varied: Collection[Place] = ()) -> tuple[Step, Request]:
+        """A correct callback for a new run."""
+        step, run = steps.plain(self.profile, callback), self.create()
+        body = requests.varied(requests.sample(self.profile, callback, run), 2, varied)
+        return step, requests.build(step, self.url_of(run, callback), body, run, None)
+
+    def business_body(self, callback: str) -> BusinessBody:
+        """Find out once, on runs of their own, which values of the sample body we may change.
+
+        A field may allow only fixed values. Changing it would get a correct receiver blamed.
+        """
+
+        def send(where: Collection[Place]) -> Delivery:
+            return self.deliver(*self._plain(callback, where))
+
+        if callback not in self._bodies:
+            declared = self.profile.callbacks[callback]
+            sample = requests.sample(self.profile, callback, self.spare_run())
+            places = [at for at in requests.places(sample) if at[0] not in declared.match]
+            if send(places).is_accepted:
+                self._bodies[callback] = BusinessBody(places)
+            elif not (exact := send([])).is_accepted:
+                # Our own sample is a guess. A body from --config must be accepted.
+                is_bad_guess = declared.body is None and exact.status in BAD_BODY
+                self._bodies[callback] = BusinessBody([], exact if is_bad_guess else None)
+            else:
+                tried = islice(places, MAX_PLACES_TRIED)
+                accepted = [at for at in tried if send([at]).is_accepted]
+                self._bodies[callback] = BusinessBody(accepted)
+        return self._bodies[callback]
+
+    def restart(self, run: OpenedRun, callback_url: str) -> Snapshot:
+        """Crash the service, and read the run as soon as the service works again."""
+        with waiting_for("the receiver to start again"):
+            run_restart_command(self.restart_command or "", self.timeout, self.control.secrets)
+            deadline = time.monotonic() + self.timeout
+            while True:
+                try:
+                    return self._read_if_up(run, callback_url)
+                except (CaseError, transport.NoReply) as error:
+                    if time.monotonic() > deadline:
+                        late = f"{self.timeout:g} s (--timeout) after --restart"
+                        raise CaseError(f"The receiver did not work {late}: {error}") from None
+                time.sleep(BETWEEN_READS)
+
+    def _read_if_up(self, run: OpenedRun, callback_url: str) -> Snapshot:
+        # A driver may read the database while the service is down. A GET changes no run.
+        status = network.call(
+            "GET", callback_url, transport.headers(None), None, self.timeout
+        ).status
+        if status in NOT_UP_YET:
+            raise CaseError(f"GET {callback_url} got {status}.")
+        with suppress(CaseError):
+            return self.read(run)
+        self.read(self.create())
+        with suppress(CaseError):
+            return self.read(run)
+        return GONE  # Another run can be read, so it is only ours that is missing.
+
+
+def play(receiver: Receiver, scripts: Sequence[RunScript]) -> Result:
+    secrets = receiver.control.secrets
+    try:
+        trace = Player(receiver, scripts).play()
+    except CaseError as error:
+        return Result(error=secrets.masked(str(error)), output=error.output)
+    return report.result_of(trace, secrets)
+
+
+class Player:
+    """Plays one case."""
+
+    def __init__(self, receiver: Receiver, scripts: Sequence[RunScript]) -> None:
+        self._receiver, self._scripts = receiver, scripts
+        self._trace = Trace(receiver.profile)
+        # A later restart could disturb the last read of an earlier run, so each step waits instead.
+        self._reads_at_the_end = not any(script.restarts for script in scripts)
+        self._read_seconds = self._reply_seconds = 0.0
+        # Of the newest run: how many different bodies it has had, and which each callback had last.
+        self._copies = 0
+        self._last_copy: dict[str, int] = {}
+
+    def play(self) -> Trace:
+        for script in self._scripts:
+            if all([self._can_send(step) for step in script.essential_steps()]):  # Note every gap.
+                self._play_script(script)
+        self._read_at_deadline(self._trace.runs)
+        # Where an unusual callback has failed, a plain one shows whether that is the cause.
+        failed = [each.step for each in self._trace.exchanges() if judging.did_not_move(each)]
+        count = len(self._trace.runs)
+        for callback in dict.fromkeys(s.callback for s in failed if s.clause != s.state_clause):
+            self._play_script(RunScript([steps.plain(self._receiver.profile, callback)]))
+        self._read_at_deadline(self._trace.runs[count:])
+        return self._trace
+
+    def _can_send(self, step: Step) -> bool:
+        """False, with a note that says why, if the receiver cannot take this callback at all."""
+        receiver = self._receiver
+        if not receiver.has_url_for(step.callback):
+            what = f"{receiver.profile.title}'s {step.callback} callback"
+            how = "It has no URL of its own here, and we only assume that it has one."
+            self._trace.not_checked.append(NotChecked(what, how))
+            return False
+        if step.role == "notice" or step.written.body:
+            return True
+        if refusal := receiver.business_body(step.callback).refusal:
+            self._trace.refused_guesses[step.callback] = refusal
+        return not refusal
+
+    def _play_script(self, script: RunScript) -> None:
+        steps, racers = (list(filter(self._can_send, s)) for s in (script.steps, script.racers))
+        for number in range(script.rounds if len(racers) > 1 else 1):
+            run = self._take_steps(steps, more_follows=len(racers) > 1)
+            if not run or len(racers) < 2:
+                return
+            race = self._race(run, racers, number)
+            if any(each.harm == "wrong" for each in judging.of_race(self._receiver.profile, race)):
+                return
+
+    def _take_steps(self, steps: Sequence[Step], *, more_follows: bool) -> RunTrace | None:
+        """The run after its last step, or None if no run can be brought that far."""
+        has_others = any(step.written.needs_other_runs for step in steps)
+        run = self._new_run(has_others)
+        for index, step in enumerate(steps):
+            is_last = index == len(steps) - 1 and not more_follows
+            if self._take(run, step, waits=not (is_last and self._reads_at_the_end)):
+                continue
+            if step.moves_run or is_last or step.written.restart:
+                return None
+            # One mistake must not hide the next, so bring a new run to the same point.
+            run = self._new_run(has_others)
+            if not all(self._take(run, each) for each in steps[:index] if each.moves_run):
+                return None
+        return run
+
+    def _new_run(self, has_others: bool) -> RunTrace:
+        receiver = self._receiver
+        # A step's "other-run" is the first of the other runs. The next two are created just before
+        # and just after our own, to catch a receiver that changes a neighbour or the newest run.
+        older = [receiver.create() for _ in range(2 if has_others else 0)]
+        opened = receiver.create()
+        others = [*older, receiver.create()] if has_others else []
+        began = time.monotonic()
+        run = RunTrace(opened, others, receiver.read(opened))
+        self._read_seconds = time.monotonic() - began
+        if run.now.standing != "open":
+            raise CaseError(
+                f"A new run is {judging.standing(run.now)}, and it should be open. If that is your "
+                "name for an open run, map it under `statuses` in --config."
+            )
+        self._trace.runs.append(run)
+        self._copies, self._last_copy = 0, {}
+        return run
+
+    def _request(self, run: RunTrace, step: Step, *, marked: bool = False) -> Request:
+        """The next request. A run's first body is the plain sample, unless it must be `marked`."""
+        receiver, callback = self._receiver, step.callback
+        if not (step.written.repeat and callback in self._last_copy):
+            self._copies = self._last_copy[callback] = max(self._copies + 1, 2 if marked else 1)
+        where: Collection[Place] = [("terminal_summary",)]
+        if step.role != "notice":
+            where = receiver.business_body(callback).may_vary
+        if not where and step.role == "result":
+            how = "In --config, give a result body with text or a number that may vary."
+            what = "Whether a late result overwrites the first one"
+            self._trace.not_checked.append(NotChecked(what, how))
+        body = requests.sample(receiver.profile, callback, run.run)
+        body = requests.varied(body, self._last_copy[callback], where, step.written.text)
+        url, other = receiver.url_of(run.run, callback), next(iter(run.others), None)
+        request = requests.build(step, url, body, run.run, other)
+        receiver.control.secrets.hide(request.token)  # A near miss shows most of the real token.
+        return request
+
+    def _take(self, run: RunTrace, step: Step, *, waits: bool = True) -> bool:
+        """Send a step's callback. False if the run is no longer where the next step needs it."""
+        receiver, written = self._receiver, step.written
+        others = run.others if written.needs_other_runs else []
+        others_before = list(map(receiver.read, others))
+        for _ in range(written.times):
+            delivery = receiver.deliver(step, self._request(run, step))
+            if delivery.is_accepted == step.is_refusal:
+                break
+        if written.restart and delivery.is_accepted:
+            first_read = receiver.restart(run.run, delivery.request.url)
+        else:
+            first_read = receiver.read(run.run)
+
+        exchange = Exchange([delivery], run.now, [first_read], others_before=others_before)
+        urls = (each.callbacks.get(step.callback) for each in (run.run, receiver.spare_run()))
+        exchange.shares_url = len(set(urls)) == 1
+        exchange.is_repeat = any(
+            each.delivery.is_accepted and each.delivery.request == delivery.request
+            for each in run.exchanges
+        )
+        run.exchanges.append(exchange)
+        if waits:
+            self._await_change(run.run, exchange)
+        exchange.others_now = list(map(receiver.read, others))
+        # If a wrong callback was let in, its effect may still be on its way.
+        was_let_in = step.is_refusal and step.before == "open" and delivery.is_accepted
+        return exchange.now.standing == step.after and not was_let_in
+
+    def _await_change(self, run: OpenedRun, exchange: Exchange) -> None:
+        receiver, asked = self._receiver, exchange.delivery.ended
+        deadline = asked + receiver.settle
+        with waiting_for(f"a change to show, for up to {receiver.settle:g} s (--settle)"):
+            while asked < deadline and judging.awaited(exchange, exchange.now):
+                receiver.sleep(BETWEEN_READS)
+                asked = time.monotonic()
+                exchange.reads.append(receiver.read(run))
+
+    def _read_at_deadline(self, runs: Sequence[RunTrace]) -> None:
+        receiver, runs = self._receiver, [run for run in runs if run.exchanges]
+        if not (runs and receiver.settle and self._reads_at_the_end):
+            return
+        replied = max(each.ended for each in runs[-1].exchanges[-1].deliveries)
+        with waiting_for(f"any late change, for {receiver.settle:g} s (--settle)"):
+            receiver.sleep(max(replied + receiver.settle - time.monotonic(), 0))
+        for run in runs:
+            last = run.exchanges[-1]
+            last.reads.append(receiver.read(run.run))
+            if last.others_before:
+                last.others_now = list(map(receiver.read, run.others))
+
+    def _race(self, run: RunTrace, racers: Sequence[Step], number: int) -> Exchange:
+        """Send the callbacks at once, and read the run while they are on their way."""
+        receiver = self._receiver
+        entries = [(step, self._request(run, step, marked=True)) for step in racers]
+        first = number % len(entries)
+        entries = entries[first:] + entries[:first]
+        delays = race_delays(len(entries), number, self._reply_seconds, self._read_seconds)
+        start, during = time.monotonic() + _THREADS_READY, []
+
+        def send(index: int) -> Delivery:
+            time.sleep(max(start + delays[index] - time.monotonic(), 0))
+            return receiver.deliver(*entries[index], in_race=True)
+
+        with ThreadPoolExecutor(len(entries)) as pool:
+            futures = [pool.submit(send, index) for index in range(len(entries))]
+            while wait(futures, timeout=_BETWEEN_READS_IN_RACE).not_done:
+                during.append(receiver.read(run.run))
+        deliveries = [future.result() for future in futures]
+        if len(set(delays)) == 1:
+            self._reply_seconds = max(each.ended - each.started for each in deliveries)
+        race = Exchange(deliveries, run.now, [receiver.read(run.run)], during)
+        run.exchanges.append(race)
+        return race
+
+
+def race_delays(count: int, number: int, reply_seconds: float, read_seconds: float) -> list[float]:
+    """When to send each callback of round `number`, in seconds after the first read begins.
+
+    A slow read would look at the run only after every reply. So the callbacks are held back,
+    until the read is likely to look between the first reply and the last.
+    """
+    spread = _SPREADS[number % len(_SPREADS)] * reply_seconds
+    looks = _LOOKS_AT[number % len(_LOOKS_AT)] * read_seconds
+    held_back = max(looks - reply_seconds - spread / 2, 0)
+    return [held_back + spread * index / (count - 1) for index in range(count)]

@@ -1,0 +1,63 @@
+"""Let one case at a time use the receiver, and overlap their waits.
+
+A test build or a driver may not be written for two calls at once, and the timing of a race needs
+a quiet receiver. So a case holds the floor while it plays, and gives it up only to sleep.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+
+from receivers.conformance.plan import Case, Played
+from receivers.conformance.results import HarnessError
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self._floor = threading.Semaphore()
+        self._stopped = threading.Event()
+
+    def overlapping(
+        self, play: Callable[[Case], Played], cases: Sequence[Case]
+    ) -> Iterator[Played]:
+        futures: list[Future[Played]] = [Future() for _ in cases]
+
+        def play_one(case: Case, future: Future[Played]) -> None:
+            try:
+                future.set_result(play(case))
+            except Exception as error:
+                future.set_exception(error)
+            finally:
+                self._floor.release()
+
+        def start_each() -> None:
+            for pair in zip(cases, futures, strict=True):
+                self._floor.acquire()
+                if self._stopped.is_set():
+                    self._floor.release()
+                    return
+                # As daemons, they do not hold up Ctrl-C while a receiver hangs.
+                threading.Thread(target=play_one, args=pair, daemon=True).start()
+
+        threading.Thread(target=start_each, daemon=True).start()
+        for future in futures:
+            while wait([future], timeout=0.2).not_done:  # Short waits let Ctrl-C through.
+                pass
+            yield future.result()
+
+    def alone(self, play: Callable[[Case], Played], case: Case) -> Played:
+        with self._floor:
+            return play(case)
+
+    def sleep(self, seconds: float) -> None:
+        """Call this from a case that is being played."""
+        self._floor.release()
+        try:
+            self._stopped.wait(seconds)
+        finally:
+            self._floor.acquire()
+        if self._stopped.is_set():
+            raise HarnessError("The check was stopped.")
+
+    def stop(self) -> None:
+        self._stopped.set()
