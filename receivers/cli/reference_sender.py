@@ -1,5 +1,6 @@
 """receivers reference-sender"""
 
+import os
 import sys
 from functools import partial
 
@@ -33,5 +34,8 @@ def reference_sender(legacy: bool) -> None:
         tuning.starting_up(),  # The process is short, and most of its work is imports.
     ):
         script = adapter.read(sys.stdin.buffer.read())
+        if all(url.startswith("http://") for url in script.caller.callbacks.values()):
+            # When it is imported, aiohttp reads every trusted certificate: a tenth of our time.
+            os.environ["SSL_CERT_FILE"] = os.devnull
         finish = adapter.as_legacy if legacy else adapter.through_outbox
         adapter.play(script, finish, partial(click.echo, err=True))

@@ -55,10 +55,10 @@ class Poster:
         ca_file: str | os.PathLike[str] | None = None,
         use_proxies: bool = True,
     ) -> None:
-        for pattern in allowed_hosts:
-            urls.check_pattern(pattern)
         self.policy = policy
-        self._allowed_hosts = allowed_hosts
+        self._allowed_hosts = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
+        for pattern in self._allowed_hosts:
+            urls.check_pattern(pattern)
         self._tls = _trusting(ca_file) if ca_file else True
         # aiohttp's own `trust_env` would look the proxy up for each request, in a thread.
         self._proxy = lru_cache(maxsize=1024)(_proxy) if use_proxies else lambda *_: None
