@@ -1,17 +1,116 @@
-"""Where our connections differ from waitress's."""
+"""One client's connection, where it differs from waitress's: read a request, run it, reply."""
 
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from waitress.adjustments import Adjustments
 from waitress.channel import HTTPChannel
+from waitress.parser import HTTPRequestParser, ParsingError
+from waitress.task import ErrorTask, WSGITask
+from waitress.utilities import Error, RequestEntityTooLarge
 
-from receivers.standin.hosting.parser import Parser
-from receivers.standin.hosting.tasks import AppTask, RefusalTask
+from receivers.contract import jsontext
+from receivers.contract.refusal import PROBLEM_JSON
+from receivers.standin.errors import ErrorReply, Overloaded
+from receivers.standin.settings import CLIENT_SOCKET, DROP_CONNECTION
 
 LINGER_SECONDS = 10
+
+
+class TemporaryDiskFull(Error):
+    """A request's body could not be written to its temporary file."""
+
+    code = 503
+    reason = "Service Unavailable"
+
+
+class Parser(HTTPRequestParser):
+    """Ends a request early if its body is over the limit or cannot be kept.
+
+    An oversized request goes to the app without its body. The app checks the run and the token
+    first, and journals the 413. Waitress would answer by itself, in plain text.
+    """
+
+    def __init__(self, adj: Adjustments, max_body: int, on_early_end: Callable[[], None]) -> None:
+        super().__init__(adj)
+        self._max_body = max_body
+        self._on_early_end = on_early_end
+
+    def parse_header(self, header_plus: bytes) -> None:
+        try:
+            super().parse_header(header_plus)
+        except ValueError:  # Waitress would close the connection with no reply.
+            raise ParsingError("its target or Content-Length cannot be read") from None
+
+    def received(self, data: bytes) -> int:
+        try:
+            consumed = super().received(data)
+        except OSError as error:
+            self.error = TemporaryDiskFull(error.strerror or str(error))
+            return self._end_early(data)
+        size = max(self.content_length, len(self.body_rcv or ()))
+        if size > self._max_body or isinstance(self.error, RequestEntityTooLarge):
+            self.error = None
+            too_large = str(self._max_body + 1)
+            self.headers = {**self.headers, "CONTENT_LENGTH": too_large, "CONNECTION": "close"}
+            return self._end_early(data)
+        if self.completed:
+            self.expect_continue = False  # Otherwise waitress asks for a body and waits for it.
+        return consumed
+
+    def close(self) -> None:
+        with suppress(OSError):  # Closing flushes the file, which fails again on a full disk.
+            super().close()
+
+    def _end_early(self, data: bytes) -> int:
+        self.close()
+        self.body_rcv = None
+        self.completed = True
+        self.expect_continue = False
+        self._on_early_end()
+        return len(data)
+
+
+class AppTask(WSGITask):
+    """Passes a request to the app, which may watch its socket or drop it."""
+
+    def get_environment(self) -> dict[str, Any]:
+        environ = dict(super().get_environment())
+        environ[DROP_CONNECTION] = self._drop
+        environ[CLIENT_SOCKET] = self.channel.socket
+        return environ
+
+    def _drop(self) -> None:
+        connection = self.channel.socket
+        with suppress(OSError):  # The client may have left first.
+            if connection:
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+class RefusalTask(ErrorTask):
+    """Answers a request that never reaches the app, with problem details like any other."""
+
+    request: Any
+
+    def execute(self) -> None:
+        error = self.request.error
+        reply: ErrorReply
+        if isinstance(error, TemporaryDiskFull):
+            reply = Overloaded(f"The body could not be written to a temporary file: {error.body}")
+        else:
+            cause = error.body.partition('"')[0].strip()  # A quoted header may hold a token.
+            detail = f"The request is not valid HTTP: {cause}. Correct the client."
+            reply = ErrorReply("bad_request", detail, status=error.code)
+        body = jsontext.dumps(reply.problem("")).encode()
+        self.status = f"{error.code} {error.reason}"
+        self.response_headers = [("Content-Type", PROBLEM_JSON), *reply.headers.items()]
+        self.set_close_on_finish()
+        self.content_length = len(body)
+        self.write(body)
 
 
 class Connection(HTTPChannel):

@@ -42,7 +42,7 @@ class Batcher(Generic[Transaction, Item, Result]):
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
         self._can_hang = can_hang
-        self._turn = threading.Lock()  # held by the thread that is committing
+        self._committing = threading.Lock()
 
     def submit(self, item: Item, seconds: float = ANSWER_SECONDS) -> Result:
         """The item's result, once it is committed."""
@@ -67,12 +67,16 @@ class Batcher(Generic[Transaction, Item, Result]):
 
     def _commit_at_once(self, job: _Job[Item, Result]) -> bool:
         """A lone item is committed by its own thread, which saves two switches between threads."""
-        if self._can_hang or not self._queue.empty() or not self._turn.acquire(blocking=False):
+        if (
+            self._can_hang
+            or not self._queue.empty()
+            or not self._committing.acquire(blocking=False)
+        ):
             return False
         try:
             self._commit([job])
         finally:
-            self._turn.release()
+            self._committing.release()
         return True
 
     def _enqueue(self, job: _Job[Item, Result]) -> None:
@@ -100,7 +104,7 @@ class Batcher(Generic[Transaction, Item, Result]):
 
     def _take_batch(self) -> bool:
         jobs = [self._queue.get()]
-        with self._turn:
+        with self._committing:
             jobs += [self._queue.get() for _ in range(self._queue.qsize())]
             self._commit([job for job in jobs if job])
         return None not in jobs

@@ -25,7 +25,7 @@ class Database(Protocol):
     def writing(self) -> AbstractContextManager[Connection]:
         """A transaction that is on disk once the block ends."""
 
-    def journalling(self) -> AbstractContextManager[DBAPICursor]:
+    def writing_on_cursor(self) -> AbstractContextManager[DBAPICursor]:
         """Like `writing`, but on the driver's own cursor. A failure raises StoreUnavailable."""
 
     def migrating(self) -> AbstractContextManager[Connection]:

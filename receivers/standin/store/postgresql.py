@@ -67,8 +67,8 @@ class PostgreSQL:
             isolation_level="READ COMMITTED",
         )
         event.listen(self.engine, "do_connect", self._connect)
-        event.listen(self.engine, "checkout", _patience_setter(QUERY_SECONDS))
-        event.listen(self.engine, "checkin", _patience_setter(PING_SECONDS))
+        event.listen(self.engine, "checkout", _silence_limit_setter(QUERY_SECONDS))
+        event.listen(self.engine, "checkin", _silence_limit_setter(PING_SECONDS))
 
     def check(self, connection: Connection) -> None:
         encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
@@ -91,11 +91,11 @@ class PostgreSQL:
             yield connection
 
     @contextmanager
-    def journalling(self) -> Iterator[DBAPICursor]:
+    def writing_on_cursor(self) -> Iterator[DBAPICursor]:
         try:
             with self.engine.connect() as pooled:
                 connection = _driver(pooled)
-                connection.patience = ANSWER_SECONDS  # Every other callback waits behind this.
+                connection.silence_limit = ANSWER_SECONDS  # Every other callback waits behind this.
                 try:
                     connection.execute(self._make_settings)
                     yield cast(DBAPICursor, connection.cursor())
@@ -109,7 +109,7 @@ class PostgreSQL:
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
         with self.engine.begin() as connection:
-            _driver(connection).patience = math.inf
+            _driver(connection).silence_limit = math.inf
             connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{MIGRATION_LOCK_SECONDS}s'")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             yield connection
@@ -122,12 +122,14 @@ class PostgreSQL:
         self._closed.set()
         self.engine.dispose()
 
-    def _connect(self, _: object, __: object, ___: object, options: dict[str, Any]) -> "_Watched":
+    def _connect(
+        self, _: object, __: object, ___: object, options: dict[str, Any]
+    ) -> "_TimedConnection":
         options = options | {"client_encoding": "UTF8"}
         adapters = options.pop("context", None)
         if "PGCONNECT_TIMEOUT" not in os.environ:
             options.setdefault("connect_timeout", CONNECT_SECONDS)
-        connection = _Watched.connect(
+        connection = _TimedConnection.connect(
             make_conninfo(**options), context=adapters, prepare_threshold=self._prepare_threshold
         )
         connection.abandoned = self._closed
@@ -151,30 +153,30 @@ class PostgreSQL:
             self.lock_seconds = int(theirs["lock_timeout"]) / 1000 or math.inf  # 0 is no limit.
 
 
-class _Silent(Exception):
+class _NoAnswer(Exception):
     pass
 
 
-class _Watched(psycopg.Connection[Any]):
-    """A connection that closes itself when the server stays silent for `patience` seconds.
+class _TimedConnection(psycopg.Connection[Any]):
+    """A connection that closes itself when the server is silent for `silence_limit` seconds.
 
     No other timeout covers a frozen server process: the server's own timeouts are frozen with
     it, and its kernel still answers TCP keepalives.
     """
 
-    patience: float = ANSWER_SECONDS
+    silence_limit: float = ANSWER_SECONDS
     abandoned: threading.Event
 
     def wait(self, gen: Generator[Any, Any, Any], *args: Any, **options: Any) -> Any:
         try:
             return super().wait(self._watch(gen), *args, **options)
-        except _Silent:
+        except _NoAnswer:
             # A server that is only slow would otherwise go on with the statement.
             if psycopg.capabilities.has_cancel_safe():
                 with suppress(psycopg.Error):
                     self.cancel_safe(timeout=0.5)
             self.pgconn.finish()
-            raise psycopg.OperationalError(f"no answer in {self.patience} s") from None
+            raise psycopg.OperationalError(f"no answer in {self.silence_limit} s") from None
 
     def _watch(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """Psycopg resumes this when the socket is ready, and every 0.1 s when it is not."""
@@ -184,23 +186,23 @@ class _Watched(psycopg.Connection[Any]):
             while True:
                 if ready := (yield awaited):
                     heard = time.monotonic()
-                elif time.monotonic() - heard > self.patience or self.abandoned.is_set():
-                    raise _Silent
+                elif time.monotonic() - heard > self.silence_limit or self.abandoned.is_set():
+                    raise _NoAnswer
                 awaited = steps.send(ready)
         except StopIteration as done:
             return done.value
 
 
-def _driver(connection: Connection) -> _Watched:
-    return cast(_Watched, connection.connection.driver_connection)
+def _driver(connection: Connection) -> _TimedConnection:
+    return cast(_TimedConnection, connection.connection.driver_connection)
 
 
-def _patience_setter(seconds: float) -> Any:
-    def set_patience(connection: _Watched | None, *_: object) -> None:
+def _silence_limit_setter(seconds: float) -> Any:
+    def set_limit(connection: _TimedConnection | None, *_: object) -> None:
         if connection:  # The pool passes None for a connection that it has discarded.
-            connection.patience = seconds
+            connection.silence_limit = seconds
 
-    return set_patience
+    return set_limit
 
 
 def _prepare_threshold(url: URL) -> int | None:

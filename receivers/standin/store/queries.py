@@ -4,30 +4,35 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec.structs import asdict
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Select,
     delete,
     func,
     insert,
     select,
     update,
 )
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from receivers.contract.rules import ACCEPTED_EFFECTS, Status
 from receivers.control.api import Event, PageQuery, RunQuery, Unmatched
+from receivers.standin.errors import StoreUnavailable
 from receivers.standin.records import RunRecord, now
 from receivers.standin.store import journal, schema
 from receivers.standin.store.batcher import Batcher, Item, Result
 from receivers.standin.store.database import open_database
-from receivers.standin.store.executor import AnySelect, Executor
+from receivers.standin.store.engines import ANSWER_SECONDS, CONNECTIONS, failed
 from receivers.standin.store.tables import events, runs, unmatched
+
+T = TypeVar("T")
 
 MAX_UNMATCHED = 200
 _PATH_EVENTS = 500  # The state diagram reads only this many, so a long run is drawn quickly.
@@ -51,14 +56,14 @@ class Store:
         schema.migrate(self._database)
         self.lock_seconds = self._database.lock_seconds
         self._statements = journal.Statements(self._database.engine.dialect)
-        self._executor = Executor(self._database)
-        self._read, self._write = self._executor.read, self._executor.write
+        # Statements run on these threads, so that a request can give up on a frozen database.
+        self._workers = ThreadPoolExecutor(CONNECTIONS - 1, thread_name_prefix="query")
         self._writers: list[Batcher[Any, Any, Any]] = []
 
     def close(self) -> None:
         for writer in self._writers:
             writer.close()
-        self._executor.close()
+        self._workers.shutdown(wait=False, cancel_futures=True)
         self._database.close()
 
     def writer(
@@ -89,7 +94,7 @@ class Store:
                 statement = statement.where(runs.c[name] == value)
         if query.q is not None:
             statement = statement.where(
-                _holds(runs.c.id, query.q) | _holds(runs.c.task_id, query.q)
+                _contains(runs.c.id, query.q) | _contains(runs.c.task_id, query.q)
             )
         if query.open is not None:
             statement = statement.where(_IS_OPEN if query.open else ~_IS_OPEN)
@@ -222,13 +227,41 @@ class Store:
         for writer in self._writers:  # Callbacks use another connection, which may be frozen.
             writer.ping()
 
-    def _page(self, statement: AnySelect, limit: int, key: str) -> tuple[Sequence[Any], int | None]:
+    def _read(self, statement: "Select[*tuple[Any, ...]]") -> Sequence[Any]:
+        def work() -> Sequence[Any]:
+            with self._database.reading() as connection:
+                return connection.execute(statement).all()
+
+        return self._in_time(work)
+
+    def _write(self, write: Callable[[Connection], T]) -> T:
+        def work() -> T:
+            with self._database.writing() as connection:
+                return write(connection)
+
+        return self._in_time(work)
+
+    def _in_time(self, work: Callable[[], T]) -> T:
+        future = self._workers.submit(work)
+        try:
+            return future.result(ANSWER_SECONDS)
+        except TimeoutError:
+            future.cancel()
+            raise StoreUnavailable(f"did not answer in {ANSWER_SECONDS} s") from None
+        except IntegrityError:
+            raise
+        except SQLAlchemyError as error:
+            raise failed(error) from None
+
+    def _page(
+        self, statement: "Select[*tuple[Any, ...]]", limit: int, key: str
+    ) -> tuple[Sequence[Any], int | None]:
         rows = self._read(statement.limit(limit + 1))
         return rows[:limit], getattr(rows[limit - 1], key) if len(rows) > limit else None
 
     @contextmanager
     def _journal(self) -> Iterator[journal.Journal]:
-        with self._database.journalling() as cursor:
+        with self._database.writing_on_cursor() as cursor:
             yield journal.Journal(cursor, self._statements)
 
 
@@ -236,7 +269,7 @@ def _has_id(run_id: str) -> ColumnElement[bool]:
     return runs.c.id.in_(journal.possible_ids([run_id]))
 
 
-def _holds(column: ColumnElement[str], part: str) -> ColumnElement[bool]:
+def _contains(column: ColumnElement[str], part: str) -> ColumnElement[bool]:
     """Whether the column contains `part` as plain text, in any letter case."""
     if all(each.isascii() or each.lower() == each.upper() for each in part):
         return column.icontains(part, autoescape=True)

@@ -55,8 +55,8 @@ class SQLite:
             uri = Path(url.database).resolve().as_uri()
             url = url.set(database=uri).update_query_dict({"uri": "true", "mode": "ro"})
         self._as_found = as_found
-        self._turn = threading.Lock()
-        self._kept: PoolProxiedConnection | None = None
+        self._write_lock = threading.Lock()
+        self._cursor_connection: PoolProxiedConnection | None = None
         self._file = ""
         self._inodes: dict[str, int | None] = {}
         self.engine = pooled_engine(
@@ -78,17 +78,19 @@ class SQLite:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        with self._write_turn(), self.engine.begin() as connection:
+        with self._write_lock_held(), self.engine.begin() as connection:
             connection.exec_driver_sql(_BEGIN)
             yield connection
 
     @contextmanager
-    def journalling(self) -> Iterator[DBAPICursor]:
+    def writing_on_cursor(self) -> Iterator[DBAPICursor]:
         try:
-            with self._write_turn():
+            with self._write_lock_held():
                 # Always the same connection, because another would find its cache out of date.
-                self._kept = self._kept or self.engine.raw_connection()
-                with cast(sqlite3.Connection, self._kept.driver_connection) as connection:
+                self._cursor_connection = self._cursor_connection or self.engine.raw_connection()
+                with cast(
+                    sqlite3.Connection, self._cursor_connection.driver_connection
+                ) as connection:
                     yield cast(DBAPICursor, connection.execute(_BEGIN))
         except (sqlite3.Error, SQLAlchemyError) as error:
             raise failed(error) from None
@@ -106,23 +108,23 @@ class SQLite:
         self._inodes.pop(self._log, None)  # SQLite removes it when the last connection closes.
 
     def close(self) -> None:
-        if self._kept and self._turn.acquire(blocking=False):
-            self._kept.close()
-            self._kept = None
-            self._turn.release()
+        if self._cursor_connection and self._write_lock.acquire(blocking=False):
+            self._cursor_connection.close()
+            self._cursor_connection = None
+            self._write_lock.release()
         self.engine.dispose()
 
     @contextmanager
-    def _write_turn(self) -> Iterator[None]:
+    def _write_lock_held(self) -> Iterator[None]:
         # SQLite's busy handler sleeps and polls, so our own threads queue here instead.
-        if not self._turn.acquire(timeout=ANSWER_SECONDS - LOCK_SECONDS):
+        if not self._write_lock.acquire(timeout=ANSWER_SECONDS - LOCK_SECONDS):
             raise StoreUnavailable("is locked")
         try:
             self._check_files()
             yield
             self._check_files()
         finally:
-            self._turn.release()
+            self._write_lock.release()
 
     def _configure(self, connection: sqlite3.Connection, _: object) -> None:
         if not self._as_found:

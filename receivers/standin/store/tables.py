@@ -25,7 +25,7 @@ from receivers.contract import jsontext
 from receivers.control.api import Caution, Fault
 
 
-class Instant(TypeDecorator[datetime]):
+class UtcTime(TypeDecorator[datetime]):
     """A time in UTC. SQLite forgets the zone, and PostgreSQL answers in the session's."""
 
     impl = DateTime(timezone=True)
@@ -37,7 +37,7 @@ class Instant(TypeDecorator[datetime]):
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
-class Document(TypeDecorator[Any]):
+class JsonText(TypeDecorator[Any]):
     """JSON as ASCII text, since JSONB refuses NUL and unpaired surrogates. Empty is NULL."""
 
     impl = Text
@@ -69,19 +69,19 @@ runs = Table(
     Column("status", Text, nullable=False),
     Column("task_id", Text),
     Column("token_hash", Text, nullable=False),
-    Column("reason_kinds", Document(list[str], list)),
-    Column("decoys", Document(dict[str, str], dict)),
-    Column("faults", Document(list[Fault], list)),
+    Column("reason_kinds", JsonText(list[str], list)),
+    Column("decoys", JsonText(dict[str, str], dict)),
+    Column("faults", JsonText(list[Fault], list)),
     Column("last_seq", BigInteger, nullable=False),
     Column("accepted", BigInteger, nullable=False),
     Column("refused", BigInteger, nullable=False),
     Column("unauthenticated", BigInteger, nullable=False),
     Column("closed_by", Text),
-    Column("created_at", Instant, nullable=False),
-    Column("closed_at", Instant),
+    Column("created_at", UtcTime, nullable=False),
+    Column("closed_at", UtcTime),
     # A summary can be megabytes long, so lists read a brief copy. The long one is NULL if equal.
-    Column("brief_diagnostics", Document(dict[str, Any], dict)),
-    Column("long_diagnostics", Document(dict[str, Any], dict)),
+    Column("brief_diagnostics", JsonText(dict[str, Any], dict)),
+    Column("long_diagnostics", JsonText(dict[str, Any], dict)),
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_task", "task_id"),
     Index("runs_by_token", "token_hash"),  # For finding the run of an unmatched request.
@@ -107,13 +107,13 @@ events = Table(
     Column("rule", Text, nullable=False),
     Column("mark", Text, nullable=False),
     Column("detail", Text),
-    Column("warnings", Document(list[Caution], list)),
-    Column("fault", Document(Fault, type(None))),
+    Column("warnings", JsonText(list[Caution], list)),
+    Column("fault", JsonText(Fault, type(None))),
     Column("status_before", Text, nullable=False),
     Column("status_after", Text, nullable=False),
     Column("user_agent", Text),
     Column("body_size", BigInteger),
-    Column("received_at", Instant, nullable=False),
+    Column("received_at", UtcTime, nullable=False),
     Column("body", LargeBinary),  # This is last, so that SQLite can read the rest without it.
 )
 
@@ -126,7 +126,7 @@ unmatched = Table(
     Column("http_status", Integer, nullable=False),
     Column("code", Text, nullable=False),
     Column("user_agent", Text),
-    Column("received_at", Instant, nullable=False),
+    Column("received_at", UtcTime, nullable=False),
     Column("detail", Text),  # NULL in a row that schema 0001 wrote
     # The run that the request was meant for. It is no foreign key, because the request outlives it.
     Column("run_number", BigInteger),

@@ -12,7 +12,6 @@ import pytest
 
 from receivers.client import Client
 from receivers.server import Server
-from receivers.standin.hosting import acceptor
 from receivers.standin.hosting.listener import Listener
 from tests.helpers import connect, eventually, head, is_up, post, problem, request, serving
 
@@ -111,7 +110,7 @@ def test_a_silent_client_is_dropped_but_not_one_that_waits_for_us(own_server, mo
         not_reading = get(f"/_control/runs/{run.id}/events/1/body")
         not_reading.recv(1, socket.MSG_PEEK)
         with monkeypatch.context() as patch:
-            patch.setattr(acceptor, "SILENT_SECONDS", 0.5)
+            patch.setattr("receivers.standin.hosting.listener.SILENT_SECONDS", 0.5)
             for _ in range(2):  # The second goes silent after the download has.
                 assert stack.enter_context(connect(own_server.url)).recv(1) == b""
         assert len(not_reading.makefile("rb").read()) < 12_000_000
