@@ -1,4 +1,7 @@
-"""`receivers audit` on 3 million tasks and 3 million runs, against a script on the csv module.
+"""`receivers audit` on 3 million tasks and 3 million runs.
+
+From files, it is compared with a script on the csv module. From PostgreSQL, it is compared with
+exporting both tables by psql's COPY and auditing those files.
 
 `python -m benchmarks.auditing` audits ten times as many, once. It needs about 13 GB of disk.
 """
@@ -15,7 +18,10 @@ from typing import NamedTuple
 
 import duckdb
 
+from tests.postgres import Cluster
+
 ROWS = 3_000_000
+MAX_ROUNDS = 3  # A round takes about half a minute.
 
 # One task in ten fails. Of each 1,000 runs, one is left open and one is wrongly failed.
 TASKS = """
@@ -29,6 +35,11 @@ RUNS = """
         CASE WHEN n % 1000 = 0 THEN 'running' WHEN n % 10 = 0 OR n % 1000 = 1 THEN 'failed'
             ELSE 'done' END AS status
     FROM (SELECT range * 7919 % $size AS n FROM range($size))"""
+
+TABLES = {
+    "tasks": "task_id uuid, state text, ended_at timestamptz, summary text",
+    "runs": "id text, task_id uuid, status text",
+}
 
 # A quick plain script, on csv.reader, a dict and local variables. It lists the same findings,
 # but it checks no value, reads no time and looks for no repeated id.
@@ -63,7 +74,12 @@ class Cost(NamedTuple):
 
 
 def rows(folder, rounds):
-    tasks, runs = exports(folder, ROWS)
+    files, rounds = exports(folder, ROWS), min(rounds, MAX_ROUNDS)
+    yield from from_files(*files, rounds)
+    yield from from_postgresql(*files, rounds)
+
+
+def from_files(tasks, runs, rounds):
     script = [sys.executable, "-c", PLAIN_SCRIPT, tasks, runs]
     pairs = [(cost(audit(tasks, runs), ROWS), cost(script, ROWS)) for _ in range(rounds)]
     name = "audit, 3 million tasks and runs"
@@ -73,6 +89,37 @@ def rows(folder, rounds):
     yield f"{name}: s of the csv script", "", [plain.seconds for _, plain in pairs]
     yield f"{name}: CPU s", "", [ours.cpu_seconds for ours, _ in pairs]
     yield f"{name}: CPU s of the csv script", "", [plain.cpu_seconds for _, plain in pairs]
+
+
+def from_postgresql(tasks, runs, rounds):
+    with Cluster() as cluster:
+        url, files = f"{cluster.url}/postgres", {"tasks": tasks, "runs": runs}
+
+        def psql(sql, **streams):
+            subprocess.run(["psql", "-X", "-q", "-c", sql, url], check=True, **streams)
+
+        def by_hand():
+            began = time.perf_counter()
+            for name, file in files.items():
+                with file.open("wb") as export:
+                    psql(
+                        f"COPY (SELECT * FROM {name}) TO STDOUT (FORMAT csv, HEADER)", stdout=export
+                    )
+            return time.perf_counter() - began + cost(audit(tasks, runs), ROWS).seconds
+
+        live = audit(url, url)
+        for name, file in files.items():
+            # FREEZE spares the first reader the work of marking each row as visible.
+            create = f"CREATE UNLOGGED TABLE {name} ({TABLES[name]})"
+            with file.open("rb") as export:
+                psql(f"{create}; COPY {name} FROM STDIN (FORMAT csv, HEADER, FREEZE)", stdin=export)
+            live += [f"--{name}-query", f"SELECT * FROM {name}"]
+        pairs = [(cost(live, ROWS), by_hand()) for _ in range(rounds)]
+    name = "audit, 3 million a side from PostgreSQL"
+    yield f"{name}: ours / psql and files", "<= 2", [a.seconds / b for a, b in pairs]
+    yield f"{name}: peak memory, MB", "< 1200", [ours.megabytes for ours, _ in pairs]
+    yield f"{name}: s", "", [ours.seconds for ours, _ in pairs]
+    yield f"{name}: s of psql and files", "", [seconds for _, seconds in pairs]
 
 
 def exports(folder, size):

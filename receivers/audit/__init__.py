@@ -1,1 +1,1 @@
-"""Compare an export of tasks with an export of runs, and find the runs that disagree."""
+"""Compare Tobatsu's tasks with the receivers' runs, and find the runs that disagree."""

@@ -1,18 +1,28 @@
-"""SQL macros that read one cell of an export: its text, its numeric id or its time.
+"""SQL macros that read one cell of an export: its text, its id, its keyword or its time.
 
 Trimming and rewriting text are slow, so each CASE tries the usual spelling first.
 """
 
+import unicodedata
+from string import ascii_lowercase
+
 # DuckDB raises an error with these words for an id that `exact_id` cannot turn into text.
 INEXACT_ID = "inexact id: "
 
+_WIDE_LETTERS = "".join(
+    unicodedata.lookup(f"FULLWIDTH LATIN SMALL LETTER {a}") for a in ascii_lowercase
+)
+
 # clean(text) removes surrounding spaces and invisible marks, and gives NULL if nothing is left.
-_TEXT = r"""
+# typed_word(text) also undoes full-width letters and a final full stop.
+_TEXT = rf"""
 CREATE MACRO is_visible(character) AS ascii(character) BETWEEN 33 AND 126;
 CREATE MACRO clean(text) AS CASE
     WHEN is_visible(text) AND is_visible(text[-1]) THEN text
-    ELSE nullif(regexp_replace(text, '^[\s\pZ\p{Cf}]+|[\s\pZ\p{Cf}]+$', '', 'g'), '')
+    ELSE nullif(regexp_replace(text, '^[\s\pZ\p{{Cf}}]+|[\s\pZ\p{{Cf}}]+$', '', 'g'), '')
 END;
+CREATE MACRO typed_word(text) AS
+    rtrim(translate(lower(clean(text)), '{_WIDE_LETTERS}', '{ascii_lowercase}'), '.。');
 """
 
 # pandas stores the id 42 as 42.0 if its column has an empty cell. That is exact up to 15 digits.
@@ -25,25 +35,81 @@ CREATE MACRO exact_id(text, is_as_written) AS CASE
 END;
 """
 
-# seconds(text) gives Unix time, or NULL if the text is not clearly one instant.
-# DuckDB's cast alone would read 05/06/26 as a day in the year 5, and guess what CST means.
-_TIMES = r"""
+# This rewrites a time into one shape, for the formats below. For example,
+# "Friday, May 29th, 2026 at 10:00:00.5 AM GMT+8" becomes "MAY 29 2026 10:00:00 AM +08".
+_TIME_REWRITES = (
+    (r"\b(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?|\bAT\b", ""),
+    (r"\b(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)[A-Z]*\.?", r"\1"),
+    (r"(\d)(ST|ND|RD|TH|T)", r"\1 "),
+    (r"(:\d\d:\d\d)[.,]\d+", r"\1"),
+    (r"([+-]\d\d:?\d\d) (\(.*\)|[A-Z]+)$", r"\1"),  # the name of a zone, after its offset
+    (r"(UTC|GMT)([+-])(\d)\b", r"\20\3"),
+    (r"(UTC|GMT)([+-])", r"\2"),
+    (r"UTC|GMT|Z$", "+00"),
+    (r"([AP])\.?M\.?", r" \1M"),
+    (r"(:\d\d|[AP]M|\d{6})([+-])", r"\1 \2"),
+    (r"(^\d+)[-/.](\w+)[-/.]", r"\1 \2 "),
+    (r"[,\s\pZ]+", " "),
+)
+_CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H%M%S")
+_OFFSET = r" ([+-]\d\d(?::?\d\d)?)\b"
+
+
+def _formats(*dates: str) -> list[str]:
+    return [*dates, *(f"{date} {clock}" for date in dates for clock in _CLOCKS)]
+
+
+_CLEAR_FORMATS = [
+    *_formats("%b %d %Y", "%d %b %Y", "%Y %m %d", "%Y %b %d"),
+    "%b %d %H:%M:%S %Y",  # as the `date` command prints it
+]
+_REWRITTEN = "upper(clean(text))" + "".join(
+    f".regexp_replace('{pattern}', '{replacement}', 'g')" for pattern, replacement in _TIME_REWRITES
+)
+
+# seconds(text) gives Unix time, or NULL if the text is not clearly one time. A time with no offset
+# is in the connection's zone. DuckDB's cast alone would read 05/06/26 as a day in the year 5, and
+# guess what CST means.
+_TIMES = rf"""
 CREATE MACRO is_iso(text) AS regexp_full_match(
-    text, '\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?'
+    text, '\d{{4}}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)*)?)?)?'
 );
-CREATE MACRO as_iso(text) AS
-    regexp_replace(replace(upper(clean(text)), ',', '.'), ' ?(UTC|GMT)$| ([+-])', '\2', 'g');
-CREATE MACRO is_unix(text) AS regexp_full_match(text, '\d{10}(\d{3}){0,3}(\.\d+)?');
+CREATE MACRO is_unix(text) AS regexp_full_match(text, '\d{{10}}(\d{{3}}){{0,3}}(\.\d+)?');
+CREATE MACRO rewritten(text) AS trim({_REWRITTEN});
+
+-- A date in numbers is clear only if it has one reading, as 29/05/2026 has.
+CREATE MACRO readings(text) AS list_distinct([
+    try_strptime(text, {_CLEAR_FORMATS}),
+    try_strptime(text, {_formats("%d %m %Y")}),
+    try_strptime(text, {_formats("%m %d %Y")}),
+    try_strptime(text, '%Y%m%d %H%M%S')
+].list_filter(lambda reading: year(reading) >= 1000));
+
+-- The offset is read apart, since strptime would apply one row's %z to the rows after it.
+CREATE MACRO seconds_of_rewritten(text) AS [readings(regexp_replace(text, '{_OFFSET}', ''))]
+    .list_filter(lambda found: len(found) = 1)
+    .list_transform(lambda found: found[1] || regexp_extract(text, '{_OFFSET}', 1))
+    .list_transform(lambda iso: epoch(try_cast(iso AS TIMESTAMPTZ)))[1];
 
 CREATE MACRO seconds(text) AS CASE
     WHEN text IS NULL OR is_iso(text) THEN epoch(try_cast(text AS TIMESTAMPTZ))
     WHEN is_unix(clean(text)) THEN clean(text)[:10]::DOUBLE
-    WHEN is_iso(as_iso(text)) THEN epoch(try_cast(as_iso(text) AS TIMESTAMPTZ))
-    ELSE epoch(try_strptime(clean(text), ['%Y%m%dT%H%M%SZ', '%a, %d %b %Y %H:%M:%S GMT']))
+    -- A lambda computes its argument once, where a macro would repeat it for each use.
+    ELSE [rewritten(text)].list_transform(lambda shape: seconds_of_rewritten(shape))[1]
 END;
 CREATE MACRO is_unreadable(text, seconds) AS CASE
     WHEN seconds IS NULL THEN coalesce(upper(clean(text)), 'NULL') NOT IN ('NULL', '\N')
     ELSE false
+END;
+CREATE MACRO has_offset(text) AS
+    is_unix(clean(text)) OR regexp_matches(text, '(?i)\d[\s\pZ]*Z|UTC|GMT|:.*[+-]\d|T\d+[+-]');
+
+-- This gives NULL if the answer depends on a zone that was not given. The time was then read as
+-- UTC, and real zones lie between 14 hours ahead of UTC and 12 hours behind it.
+CREATE MACRO is_between(text, seconds, is_zone_given, start, stop) AS CASE
+    WHEN seconds IS NULL OR seconds + 12 * 3600 <= start OR seconds - 14 * 3600 >= stop THEN false
+    WHEN is_zone_given OR has_offset(text) THEN start < seconds AND seconds < stop
+    WHEN start < seconds - 14 * 3600 AND seconds + 12 * 3600 < stop THEN true
 END;
 """
 

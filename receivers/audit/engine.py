@@ -1,8 +1,9 @@
 """A private DuckDB database, which spills to a temporary folder and downloads nothing."""
 
+import errno
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,31 @@ import duckdb
 
 from receivers.audit.cells import MACROS
 from receivers.audit.exports import AuditError
-from receivers.support.text import cut, printable
+from receivers.support.text import cut, printable, quote
 
 # The whole process must stay under 1.2 GB. DuckDB uses some memory beyond its limit, and each
 # thread needs buffers of its own. With a lower limit, 3 million rows would already spill to disk.
 _MEMORY_LIMIT = "850MB"
 _MAX_THREADS = 4
 
+OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class Engine:
     """Runs SQL. File names and anything else from the user go in as named parameters."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, folder: Path, progress: Callable[[str], None]
+    ) -> None:
         self._connection = connection
-        self.folder = folder
+        self._folder = folder
+        self.progress = progress
+
+    @contextmanager
+    def scratch_file(self) -> Iterator[Path]:
+        """A free name in a folder that only our user can enter, since the file may hold tokens."""
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            yield Path(folder, "rows")
 
     def all(self, sql: str, **parameters: object) -> list[Any]:
         return self._connection.execute(sql, parameters).fetchall()
@@ -31,16 +43,16 @@ class Engine:
     def one(self, sql: str, **parameters: object) -> Any:
         return self.all(sql, **parameters)[0]
 
-    def stream(self, sql: str, **parameters: object) -> Iterator[Any]:
+    def stream(self, sql: str, batch: int = 2048, **parameters: object) -> Iterator[Any]:
         """Rows that may not fit in memory. Read them all before the next query."""
         result = self._connection.execute(sql, parameters)
-        while rows := result.fetchmany(2048):
+        while rows := result.fetchmany(batch):
             yield from rows
 
 
 @contextmanager
-def started() -> Iterator[Engine]:
-    with tempfile.TemporaryDirectory(prefix="receivers-audit-") as folder:
+def started(timezone: str | None, progress: Callable[[str], None]) -> Iterator[Engine]:
+    with _resources_explained(), tempfile.TemporaryDirectory(prefix="receivers-audit-") as folder:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
@@ -49,20 +61,37 @@ def started() -> Iterator[Engine]:
             "preserve_insertion_order": False,
         }
         with duckdb.connect(config=config) as connection:
-            engine = Engine(connection, Path(folder))
+            engine = Engine(connection, Path(folder), progress)
             [cores] = engine.one("SELECT current_setting('threads')")
             engine.all(f"SET threads = {min(cores, _MAX_THREADS)}")
-            engine.all("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            engine.all("SET enable_progress_bar = false")
+            _set_timezone(engine, "UTC" if timezone is None else timezone)
             engine.all(MACROS)
-            try:
-                yield engine
-            except (duckdb.Error, OSError) as error:
-                raise AuditError(
-                    f"The audit could not finish: {first_line(str(error))}. Large exports need "
-                    f"free space in {tempfile.gettempdir()}. Set TMPDIR to use another folder."
-                ) from None
+            yield engine
+
+
+def _set_timezone(engine: Engine, name: str) -> None:
+    # DuckDB also takes abbreviations, and would read CST as Chicago's time, never as China's.
+    if "/" in name or name.upper() in ("UTC", "GMT"):
+        with suppress(duckdb.NotImplementedException):
+            engine.all("SET TimeZone = $name", name=name)
+            return
+    raise AuditError(f"--timezone {quote(name)} is not a zone's name, like Asia/Shanghai or UTC.")
+
+
+@contextmanager
+def _resources_explained() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException:
+        raise MemoryError from None
+    except (duckdb.Error, OSError) as error:
+        raise AuditError(
+            f"The audit could not finish: {first_line(str(error))}. It needs free disk space in "
+            "the temporary folder. Set TMPDIR to use another folder."
+        ) from None
 
 
 def first_line(message: str) -> str:
-    """DuckDB's message without the lines after it, which suggest options that users cannot set."""
-    return printable(cut(message.partition("\n")[0].rstrip(". "), 300))
+    """A database's message without the lines after it, which may quote a row."""
+    return printable(cut(message.strip().partition("\n")[0].rstrip(". "), 300))

@@ -1,11 +1,17 @@
-"""What the two exports hold: their columns, and the words for a state or a status."""
+"""What the two sides hold: their columns, and the words for a state or a status."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from receivers.contract.rules import STATES, TERMINAL_STATUSES
+from receivers.contract.lifecycle import TaskState, notice_is_due
+from receivers.contract.profile import OUR_STATUS_NAMES
 
+ENDED_STATES: tuple[TaskState, ...] = get_args(TaskState)
+DUE_STATES = tuple(state for state in ENDED_STATES if notice_is_due(state))
+NOT_DUE_STATES = tuple(state for state in ENDED_STATES if not notice_is_due(state))
 UNFINISHED_STATES = ("queued", "running")
-OPEN_STATUSES = ("open", "running", "partial")
+OPEN_STATUSES = tuple(name for name, meaning in OUR_STATUS_NAMES.items() if meaning == "open")
+
+SECRET_COLUMNS = ("callback_url", "callback_token")
 
 
 class AuditError(Exception):
@@ -17,9 +23,10 @@ class Export(NamedTuple):
     noun: str
     id_column: str
     value_column: str
+    time_column: str
     values: tuple[str, ...]
     required: tuple[str, ...]
-    optional: tuple[str, ...] = ()
+    optional: tuple[str, ...]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -31,16 +38,42 @@ TASKS = Export(
     noun="task",
     id_column="task_id",
     value_column="state",
-    values=("done", *STATES, *UNFINISHED_STATES),
+    time_column="ended_at",
+    values=(*ENDED_STATES, *UNFINISHED_STATES),
     required=("task_id", "state"),
-    optional=("ended_at", "summary"),
+    optional=("ended_at", "summary", *SECRET_COLUMNS),
 )
 RUNS = Export(
     name="runs",
     noun="run",
     id_column="id",
     value_column="status",
-    values=(*OPEN_STATUSES, *TERMINAL_STATUSES),
+    time_column="created_at",
+    values=tuple(OUR_STATUS_NAMES),
     required=("id", "task_id", "status"),
+    optional=("created_at",),
 )
 EXPORTS = (TASKS, RUNS)
+
+
+class Rows(NamedTuple):
+    """A DuckDB query with one text column for each name in `header`: c0, c1 and so on.
+
+    Its column `filled` is false for an empty row.
+    """
+
+    header: list[str]
+    query: str
+    parameters: dict[str, object]
+    title_rows: int = 0
+
+
+class Loaded(NamedTuple):
+    """What was read from one file, database or stand-in."""
+
+    label: str
+    header: list[str]
+    columns: set[str]  # by our names
+    title_rows: int
+    rows: int
+    repeats: int = 0

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from receivers.audit.exports import OPEN_STATUSES, UNFINISHED_STATES
-from receivers.contract.rules import SENDER_RULES, STATES, TERMINAL_STATUSES, Clause
+from receivers.audit.exports import DUE_STATES, NOT_DUE_STATES, OPEN_STATUSES, UNFINISHED_STATES
+from receivers.contract.rules import SENDER_RULES, Clause
 
 
 class Kind(NamedTuple):
@@ -24,48 +24,64 @@ class Mismatch(NamedTuple):
     ended_at: str | None
     age_seconds: int | None
     summary: str | None
+    source: str
+    repair: str | None
 
+
+_IS_OPEN = f"status IN {OPEN_STATUSES}"
 
 LEFT_OPEN = Kind(
     "left_open",
-    f"state IN {STATES} AND status IN {OPEN_STATUSES}",
+    f"state IN {DUE_STATES} AND {_IS_OPEN}",
     "The task failed or was cancelled, and its run is still open, as in incident 63e5.",
     SENDER_RULES["send-on-task-state"],
 )
-UNKNOWN_TASK = Kind(
-    "unknown_task",
-    f"state IS NULL AND status IN {OPEN_STATUSES}",
-    "The run is open, and its task is not in the export.",
-    SENDER_RULES["task-id"],
+WRONGLY_FAILED = Kind(
+    "wrongly_failed",
+    f"state IN {NOT_DUE_STATES} AND status = 'failed'",
+    "The task is done, but its run was closed as failed.",
+    SENDER_RULES["silent-on-success"],
 )
 NOTICE_FOR_DONE_TASK = Kind(
     "notice_for_done_task",
-    "state = 'done' AND run_row IN (FROM noticed)",
+    f"state IN {NOT_DUE_STATES} AND run_row IN (FROM noticed)",
     "The task is done, but its run's journal has a platform_terminal.",
     SENDER_RULES["silent-on-success"],
 )
+
+# No rule of the contract forbids the next four, so each rests on an assumption of the audit's own.
+RESULT_MISSING = Kind(
+    "result_missing",
+    f"state IN {NOT_DUE_STATES} AND {_IS_OPEN}",
+    "The task is done, and its run is still open.",
+    Clause("result-when-done", "assumed", "A task that is done has delivered its result."),
+)
+CLOSED_EARLY = Kind(
+    "closed_early",
+    f"state IN {UNFINISHED_STATES} AND NOT {_IS_OPEN}",
+    "The task has not ended, but its run is already closed.",
+    Clause("open-until-end", "assumed", "A task ends as soon as its run is closed."),
+)
+UNKNOWN_TASK = Kind(
+    "unknown_task",
+    f"state IS NULL AND {_IS_OPEN}",
+    "The run is open, and its task is not in the export.",
+    Clause("run-has-task", "assumed", "Every open run has a task that can close it."),
+)
+STUCK = Kind(
+    "stuck",
+    f"state IN {UNFINISHED_STATES} AND {_IS_OPEN}",  # `compare` leaves out the young ones.
+    "The run is older than --stuck-after, and its task has still not ended.",
+    Clause("task-ends", "assumed", "Every task ends within a limited time."),
+)
+
 # A failed task whose run is done is no finding: an earlier business result stands.
 KINDS = (
     LEFT_OPEN,
-    Kind(
-        "result_missing",
-        f"state = 'done' AND status IN {OPEN_STATUSES}",
-        "The task is done, and its run is still open.",
-        # An export does not say whose runs it holds, so this names the rule of both receivers.
-        Clause("mai-result, mb-result", "agreed", "The result callback closes the run as done."),
-    ),
-    Kind(
-        "wrongly_failed",
-        "state = 'done' AND status = 'failed'",
-        "The task is done, but its run was closed as failed.",
-        SENDER_RULES["silent-on-success"],
-    ),
-    Kind(
-        "closed_early",
-        f"state IN {UNFINISHED_STATES} AND status IN {TERMINAL_STATUSES}",
-        "The task has not ended, but its run is already closed.",
-        SENDER_RULES["state"],
-    ),
+    RESULT_MISSING,
+    WRONGLY_FAILED,
+    CLOSED_EARLY,
     UNKNOWN_TASK,
+    STUCK,
     NOTICE_FOR_DONE_TASK,
 )

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from receivers.audit.exports import EXPORTS, RUNS, AuditError, Export
+from receivers.audit.exports import EXPORTS, RUNS, AuditError, Export, Loaded
 from receivers.contract.profile import Profile
 from receivers.support.text import cut, either, printable, quote
 
@@ -49,12 +49,22 @@ class Names(NamedTuple):
         own = {fold_column(column): column for column in self.export.columns}
         named: dict[str, list[int]] = {}
         renamed: dict[str, list[int]] = {}
+        fallback: dict[str, list[int]] = {}
         for place, name in enumerate(map(fold_column, header)):
             if name in self.renamed_columns:
                 renamed.setdefault(self.renamed_columns[name], []).append(place)
+            elif header[place] == "_id":  # MongoDB's own id, for a row that has no other
+                fallback.setdefault(self.export.id_column, []).append(place)
             elif name in own:
                 named.setdefault(own[name], []).append(place)
-        return named | renamed
+        return fallback | named | renamed
+
+    def fit(self, header: Sequence[str]) -> int:
+        """How many of the required columns a header has."""
+        return len(self.places(header).keys() & self.export.required)
+
+    def is_whole(self, header: Sequence[str]) -> bool:
+        return self.fit(header) == len(self.export.required)
 
     def id_places(self, header: Sequence[str]) -> list[int]:
         places = self.places(header)
@@ -105,12 +115,13 @@ def parse(flags: Iterable[str]) -> list[Rename]:
     return list(renames.values())
 
 
-def check_used(renames: Sequence[Rename], headers: Mapping[Export, Sequence[str]]) -> None:
+def check_used(renames: Sequence[Rename], loaded: Mapping[Export, Sequence[Loaded]]) -> None:
     """Refuse a column rename that matches nothing, since the wrong column would be read."""
     used = {
         rename.flag
         for rename in renames
-        if rename.theirs in map(fold_column, headers.get(rename.export, ()))
+        for source in loaded[rename.export]
+        if rename.theirs in map(fold_column, source.header)
     }
     for rename in renames:
         if rename.is_column and rename.flag not in used:

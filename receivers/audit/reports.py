@@ -1,31 +1,36 @@
-"""An audit's result as text, JSON, JUnit XML and notices. Every id is untrusted input."""
+"""An audit's result as text, JSON, JUnit XML, metrics and notices. Every id is untrusted input."""
 
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 
-import junitparser
-
+from receivers.audit.compare import Audit
+from receivers.audit.exports import DUE_STATES, AuditError
 from receivers.audit.findings import KINDS, LEFT_OPEN, Kind, Mismatch
-from receivers.audit.result import Audit
-from receivers.contract.rules import PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE, REASON_KIND
-from receivers.support.text import counted, cut, printable, printable_lines
+from receivers.audit.repair import OUTCOMES
+from receivers.contract import notice
+from receivers.support import junit
+from receivers.support.text import counted, cut, printable
 
 _ROWS_IN_TEXT = 5
 _ROWS_IN_JUNIT = 100
-_NEEDS_JOURNAL = "needs the runs' journals, which only --url can read"
 
 
 def as_text(audit: Audit) -> str:
+    tasks, runs = _sizes(audit)
     lines = [
-        f"Compared {counted(audit.tasks.rows, 'task')} with {counted(audit.runs.rows, 'run')}, "
+        f"Compared {counted(tasks, 'task')} with {counted(runs, 'run')}, "
         f"of which {audit.matched_runs:,} matched a task.",
         "",
     ]
     width = max(len(kind.name) for kind in KINDS)
     for kind in KINDS:
-        shown = f"{audit.counts[kind]:,}" if kind in audit.counts else "not checked"
-        lines.append(f"  {kind.name:<{width}}  {shown}")
+        shown = [f"{audit.counts[kind]:,}"] if kind in audit.counts else []
+        shown += ["not checked"] if kind in audit.not_checked else []
+        lines.append(f"  {kind.name:<{width}}  {', and some runs '.join(shown)}")
     for kind, count in audit.counts.items():
         if count:
             lines += ["", f"{kind.name}: {kind.meaning}"]
@@ -36,16 +41,19 @@ def as_text(audit: Audit) -> str:
 
 def as_json(audit: Audit) -> Iterator[str]:
     """One document in pieces, with a line for each finding, so that any number of them fits."""
+    tasks, runs = _sizes(audit)
     summary = {
         "version": 1,
-        "tasks": audit.tasks.rows,
-        "runs": audit.runs.rows,
+        "tasks": tasks,
+        "runs": runs,
         "matched_runs": audit.matched_runs,
         "closed_runs_without_task": audit.closed_runs_without_task,
         "tasks_in_grace": audit.recent_tasks,
+        "known": audit.known,
         "counts": {kind.name: count for kind, count in audit.counts.items()},
-        "not_checked": [kind.name for kind in KINDS if kind not in audit.counts],
+        "not_checked": [kind.name for kind in KINDS if kind in audit.not_checked],
         "rules": {kind.name: kind.rule._asdict() for kind in KINDS if audit.counts.get(kind)},
+        "repairs": None if audit.repairs is None else _repair_counts(audit),
         "notes": list(_notes(audit)),
     }
     yield json.dumps(summary, indent=2).removesuffix("\n}") + ',\n  "findings": ['
@@ -58,58 +66,94 @@ def as_json(audit: Audit) -> Iterator[str]:
     yield "\n  ]\n}\n"
 
 
-def as_junit(audit: Audit) -> str:
+def as_junit(audit: Audit) -> Iterator[bytes]:
     """One test case for each kind of finding, so that a job's history has the same names."""
     cases = []
     for kind in KINDS:
-        cases.append(case := junitparser.TestCase(kind.name, "audit"))
-        if kind not in audit.counts:
-            case.result = [junitparser.Skipped(f"This check {_NEEDS_JOURNAL}.")]
-        elif count := audit.counts[kind]:
-            failure = junitparser.Failure(f"{counted(count, 'run')}: {kind.meaning}")
-            failure.text = "\n".join(_details(audit, kind, _ROWS_IN_JUNIT))
-            case.result = [failure]
-    cases[0].system_out = "\n".join(_notes(audit))
-    return _junit(cases)
+        details = list(_notes(audit)) if kind == KINDS[0] else []
+        case = junit.TestCase(kind.name)
+        if count := audit.counts.get(kind):
+            details = [*_details(audit, kind, _ROWS_IN_JUNIT), *details]
+            case = junit.TestCase(kind.name, "failure", f"{counted(count, 'run')}: {kind.meaning}")
+        elif why := audit.not_checked.get(kind):
+            case = junit.TestCase(kind.name, "skipped", f"This check {why}.")
+        cases.append(case._replace(details="\n".join(details)))
+    yield junit.report("audit", cases)
 
 
-def error_as_junit(message: str) -> str:
-    case = junitparser.TestCase("exports", "audit")
-    case.result = [junitparser.Error(printable_lines(message))]
-    return _junit([case])
+def as_notices(audit: Audit) -> Iterator[bytes]:
+    """A platform_terminal body on each line. What the tasks do not say is left null."""
+    for each in audit.findings(LEFT_OPEN):
+        assert each.task_id and each.task_state in DUE_STATES
+        ending = notice.Ending(task_id=each.task_id, state=each.task_state, summary=each.summary)
+        yield json.dumps(notice.body(ending, each.run_id)).encode() + b"\n"
 
 
-def as_notices(audit: Audit) -> Iterator[str]:
-    """A platform_terminal body on each line. What the export does not say is left null."""
-    for mismatch in audit.findings(LEFT_OPEN):
-        body = {
-            "type": PLATFORM_TERMINAL_TYPE,
-            "callback_kind": PLATFORM_TERMINAL,
-            "task_id": mismatch.task_id,
-            "caller_run_id": mismatch.run_id,
-            "state": mismatch.task_state,
-            "terminal_reason_kind": REASON_KIND,
-            "terminal_actor": None,
-            "terminal_event_type": None,
-            "terminal_summary": mismatch.summary,
-            "runner_status": None,
-        }
-        yield json.dumps(body) + "\n"
+@contextmanager
+def cleared(junit_file: Path | None, notices_file: Path | None) -> Iterator[None]:
+    """Empty the files first, so that an earlier result cannot pass for this audit's."""
+    for path in filter(None, (junit_file, notices_file)):
+        write(path, [])
+    try:
+        yield
+    except AuditError as error:
+        if junit_file:
+            message, _, details = str(error).partition("\n")
+            case = junit.TestCase("exports", "error", message, details)
+            write(junit_file, [junit.report("audit", [case])])
+        raise
 
 
-def _junit(cases: list[junitparser.TestCase]) -> str:
-    suite = junitparser.TestSuite("audit")
-    suite.add_testcases(cases)
-    report = junitparser.JUnitXml()
-    report.add_testsuite(suite)
-    report.update_statistics()
-    xml: bytes = report.tostring()
-    return xml.decode()
+def write(path: Path, pieces: Iterable[bytes]) -> None:
+    with _writing(path), path.open("wb") as file:
+        file.writelines(pieces)
+
+
+def write_metrics(path: Path, audit: Audit) -> None:
+    """The file is replaced in one step, so that a collector never reads half of it."""
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest, write_to_textfile
+
+    registry = CollectorRegistry()
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, labels, namespace="receivers_audit", registry=registry)
+
+    findings = gauge("findings", "Runs that disagree with their tasks.", "finding")
+    for kind, count in audit.counts.items():
+        findings.labels(kind.name).set(count)
+    gauge("known_findings", "Findings that --known lists.").set(audit.known)
+    gauge("oldest_finding_age_seconds", "The age of the oldest finding.").set(audit.oldest_age)
+    gauge("last_success_timestamp_seconds", "The last complete audit.").set_to_current_time()
+    with _writing(path):
+        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+            path.write_bytes(generate_latest(registry))
+        else:
+            write_to_textfile(str(path.resolve()), registry)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise AuditError(f"{printable(str(path))} cannot be written: {error.strerror}.") from None
+
+
+def _sizes(audit: Audit) -> tuple[int, int]:
+    return sum(source.rows for source in audit.tasks), sum(source.rows for source in audit.runs)
+
+
+def _repair_counts(audit: Audit) -> dict[str, int]:
+    counts = Counter((audit.repairs or {}).values())
+    return {outcome: counts[outcome] for outcome in OUTCOMES}
 
 
 def _details(audit: Audit, kind: Kind, limit: int) -> Iterator[str]:
     yield f"Rule {kind.rule.id} ({kind.rule.mark}): {kind.rule.sentence}"
-    rows = [["Run", "Status", "Task", "State", "Age"], *map(_cells, audit.findings(kind, limit))]
+    repair = "Repair" if audit.repairs and kind == LEFT_OPEN else ""
+    rows = [["Run", "Status", "Task", "State", "Age", "Source", repair]]
+    rows += map(_cells, audit.findings(kind, limit))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
@@ -119,7 +163,8 @@ def _details(audit: Audit, kind: Kind, limit: int) -> Iterator[str]:
 
 def _cells(mismatch: Mismatch) -> list[str]:
     cells = (mismatch.run_id, mismatch.run_status, mismatch.task_id, mismatch.task_state)
-    return [*(printable(cut(cell or "-", 128)) for cell in cells), _age(mismatch.age_seconds)]
+    shown = [printable(cut(cell or "-", 128)) for cell in cells]
+    return [*shown, _age(mismatch.age_seconds), mismatch.source, mismatch.repair or ""]
 
 
 def _age(seconds: int | None) -> str:
@@ -134,18 +179,22 @@ def _age(seconds: int | None) -> str:
 
 
 def _notes(audit: Audit) -> Iterator[str]:
-    """Everything that was left out or could not be checked."""
-    for loaded in (audit.tasks, audit.runs):
-        if count := loaded.title_rows:
-            yield f"Skipped {counted(count, 'row')} above the header of {loaded.label}."
-        if loaded.repeats:
-            yield f"Merged {counted(loaded.repeats, 'repeated row')} of {loaded.label}."
-    if audit.unreadable_times:
-        yield f"No age for {counted(audit.unreadable_times, 'task')} whose ended_at cannot be read."
+    """Everything that was left out, could not be checked, or was repaired."""
+    for source in (*audit.tasks, *audit.runs):
+        if count := source.title_rows:
+            yield f"Skipped {counted(count, 'row')} above the header of {source.label}."
+        if source.repeats:
+            yield f"Merged {counted(source.repeats, 'repeated row')} of {source.label}."
+    yield from audit.notes
     if audit.recent_tasks:
         yield f"Left out {counted(audit.recent_tasks, 'task')} that ended within the grace period."
+    if audit.known:
+        yield f"Left out {counted(audit.known, 'known finding')}."
     if count := audit.closed_runs_without_task:
         yield f"Not checked: {counted(count, 'closed run')} whose task is not in the export."
     for kind in KINDS:
-        if kind not in audit.counts:
-            yield f"Not checked: {kind.name} {_NEEDS_JOURNAL}."
+        if kind in audit.not_checked:
+            yield f"Not checked: {kind.name} {audit.not_checked[kind]}."
+    for outcome, count in _repair_counts(audit).items():
+        if count:
+            yield f"{counted(count, 'notice')}: {OUTCOMES[outcome]}."

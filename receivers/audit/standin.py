@@ -3,24 +3,30 @@
 import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from receivers.audit.exports import RUNS, AuditError
+from receivers.audit import files
+from receivers.audit.engine import Engine
+from receivers.audit.exports import RUNS, AuditError, Loaded
+from receivers.audit.renames import Names
 from receivers.client import Client, ClientError
 from receivers.contract.rules import PLATFORM_TERMINAL
+from receivers.support.text import printable
 
 
 class StandIn:
-    def __init__(self, client: Client) -> None:
-        self.url = client.url
+    def __init__(self, client: Client, profile: str | None = None) -> None:
+        self.label = printable(client.url)
         self._client = client
+        self._profile = profile
 
-    def export(self, file: Path, profile: str | None) -> None:
-        with _asking(), file.open("w", encoding="utf-8", newline="") as opened:
-            writer = csv.writer(opened)
-            writer.writerow(RUNS.required)
-            for run in self._client.list_runs(profile=profile):
-                writer.writerow([run.id, run.task_id, run.status])
+    def read(self, engine: Engine, names: Names, load: files.Load) -> Loaded:
+        with engine.scratch_file() as file:
+            with _asking(), file.open("w", encoding="utf-8", newline="") as opened:
+                writer = csv.writer(opened)
+                writer.writerow(RUNS.columns)
+                for run in self._client.list_runs(profile=self._profile):
+                    writer.writerow([run.id, run.task_id, run.status, run.created_at.isoformat()])
+            return files.read_own_csv(file, list(RUNS.columns), load)
 
     def has_notice(self, run_id: str) -> bool:
         """A notice that was late or refused counts too, because it should not have been sent."""

@@ -1,62 +1,111 @@
-"""Load an export into its table, and refuse one that cannot be trusted."""
+"""Load the sources of one side into its table, and refuse a source that cannot be trusted."""
 
+import re
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+from typing import Protocol
 
-from receivers.audit import files
 from receivers.audit.engine import Engine
-from receivers.audit.exports import RUNS, TASKS, AuditError, Export
-from receivers.audit.formats import Source
-from receivers.audit.renames import Names, suggestion
-from receivers.contract.rules import STATES
+from receivers.audit.exports import (
+    DUE_STATES,
+    OPEN_STATUSES,
+    RUNS,
+    SECRET_COLUMNS,
+    TASKS,
+    AuditError,
+    Export,
+    Loaded,
+    Rows,
+)
+from receivers.audit.files import Load
+from receivers.audit.renames import Names, fold_value, suggestion
 from receivers.support.text import counted, either, quote
 
 _SHOWN = 10
 
-# The columns of each table, besides its id and its value. Reading a time is slow, so it stays
-# text until it is needed. Only a notice needs a summary.
+# The text columns of each table, besides its id. To save memory, a cell is kept only in the rows
+# that may need it. Reading a time is slow, so it stays text until it is needed.
 _DETAILS = {
-    TASKS: f"raw_ended_at, CASE WHEN state IN {STATES} THEN clean(raw_summary) END AS summary",
-    RUNS: "clean(raw_task_id) AS task_id",
+    TASKS: {"raw_ended_at": "raw_ended_at"}
+    | {
+        column: f"CASE WHEN state IN {DUE_STATES} THEN clean(raw_{column}) END"
+        for column in ("summary", *SECRET_COLUMNS)
+    },
+    RUNS: {
+        "task_id": "clean(raw_task_id)",
+        "raw_created_at": f"CASE WHEN status IN {OPEN_STATUSES} THEN raw_created_at END",
+    },
 }
+# All sources of tasks describe one platform, but two services may use the same run id.
+_KEYS = {TASKS: "task_id", RUNS: "source, id"}
 
 
-class Loaded(NamedTuple):
-    label: str
-    header: list[str]
-    columns: set[str]
-    title_rows: int
-    rows: int = 0
-    repeats: int = 0
+class Source(Protocol):
+    """A file, a database or a stand-in."""
+
+    label: str  # its name in messages and reports
+
+    def read(self, engine: Engine, names: Names, load: Load) -> Loaded:
+        """Call `load` on all the rows. After an error from DuckDB, it may be called again."""
 
 
-def load(engine: Engine, path: Path, label: str, names: Names) -> Loaded:
-    """Create the table `tasks` or `runs`, with one row for each id."""
-    export = names.export
-    loaded = files.read(engine, path, label, names, partial(_create, engine, label, names))
-    _check_ids(engine, label, export)
-    _check_values(engine, label, export)
-    [rows] = engine.one(f"SELECT count(*) FROM {export.name}")
-    if not rows:
-        raise AuditError(f"{label} has no {export.name}, so there is nothing to compare.")
-    count = _merge_repeats(engine, label, export) if _may_repeat(engine, export) else rows
-    return loaded._replace(rows=count, repeats=rows - count)
+def load(engine: Engine, sources: Sequence[Source], names: Names) -> list[Loaded]:
+    """Create the table `tasks` or `runs`. Its column `source` is an index into `sources`."""
+    export, loaded = names.export, []
+    engine.all(
+        f"""
+        CREATE TABLE {export.name} (
+            source USMALLINT, {export.id_column} TEXT, {export.value_column} ENUM {export.values},
+            unknown_value TEXT, {", ".join(f"{column} TEXT" for column in _DETAILS[export])}
+        )"""
+    )
+    for number, source in enumerate(sources):
+        engine.progress(f"Reading the {export.name} of {source.label}")
+        label = source.label
+        if sum(other.label == label for other in sources) > 1:
+            label += f" ({number + 1})"  # One database may be given twice, with two queries.
+        loaded.append(source.read(engine, names, partial(_insert, engine, number, label, names)))
+        _check_rows(engine, loaded[-1], export)
+    return _merge_repeats(engine, loaded, export) if _may_repeat(engine, export) else loaded
 
 
-def _create(engine: Engine, label: str, names: Names, source: Source) -> Loaded:
-    export, places = names.export, _places(label, names, source.header)
+def places(label: str, names: Names, header: list[str]) -> dict[str, int]:
+    """Where each of our columns is. Raises AuditError if one is missing or repeated."""
+    export, found = names.export, names.places(header)
+    if not header:
+        raise _empty(label, export)
+    if missing := [column for column in export.required if column not in found]:
+        flags = " ".join(suggestion(export, "COLUMN", column) for column in missing)
+        # A row of data may hold a token, so it is not shown.
+        is_data = any("://" in name or fold_value(name) in names.values for name in header)
+        columns = f"Its columns are {', '.join(quote(name, 40) for name in header[:30])}"
+        raise AuditError(
+            f"{label} has no column {either(missing)}. "
+            f"{'It starts with data, and needs a header' if is_data else columns}. Check that it "
+            f"is the export of {export.name}. If a column has another name, add {flags}."
+        )
+    for column, its_places in found.items():
+        if len(its_places) > 1:
+            raise AuditError(
+                f"{label} has more than one column for {column}: "
+                f"{', '.join(quote(header[place]) for place in its_places)}. Keep only one of them."
+            )
+    return {column: its_places[0] for column, its_places in found.items()}
+
+
+def _insert(engine: Engine, number: int, label: str, names: Names, rows: Rows) -> Loaded:
+    export, found = names.export, places(label, names, rows.header)
     cells = ", ".join(
-        f"{f'c{places[column]}' if column in places else 'NULL::VARCHAR'} AS raw_{column}"
+        f"{f'c{found[column]}' if column in found else 'NULL::VARCHAR'} AS raw_{column}"
         for column in export.columns
     )
     id_column, value = export.id_column, export.value_column
-    id_place, value_place = places[id_column], places[value]
-    engine.all(
+    id_place, value_place = found[id_column], found[value]
+    [count] = engine.one(
         f"""
-        CREATE TABLE {export.name} AS
+        INSERT INTO {export.name}
         WITH raw AS (
-            SELECT {cells} FROM ({source.query})
+            SELECT {cells} FROM ({rows.query})
             -- Drop empty rows, and the repeated header of files that were joined with cat.
             WHERE CASE
                 WHEN c{value_place} = $value_name AND clean(c{id_place}) = $id_name THEN false
@@ -66,55 +115,43 @@ def _create(engine: Engine, label: str, names: Names, source: Source) -> Loaded:
         ), parsed AS (
             SELECT *, ($ours::ENUM {export.values}[])[CASE
                 WHEN raw_{value} IN $theirs THEN list_position($theirs, raw_{value})
-                ELSE list_position($theirs, coalesce(lower(clean(raw_{value})), ''))
+                ELSE coalesce(
+                    list_position($theirs, coalesce(lower(clean(raw_{value})), '')),
+                    list_position($theirs, typed_word(raw_{value}))
+                )
             END] AS {value}
             FROM raw
         )
         SELECT
-            clean(raw_{id_column}) AS {id_column},
+            {number},
+            clean(raw_{id_column}),
             {value},
-            CASE WHEN {value} IS NULL THEN coalesce(clean(raw_{value}), '') END AS unknown_value,
-            {_DETAILS[export]}
+            CASE WHEN {value} IS NULL THEN coalesce(clean(raw_{value}), '') END,
+            {", ".join(_DETAILS[export].values())}
         FROM parsed""",
-        id_name=source.header[id_place].strip(),
-        value_name=source.header[value_place],
+        id_name=rows.header[id_place].strip(),
+        value_name=rows.header[value_place],
         theirs=list(names.values),
         ours=list(names.values.values()),
-        **source.parameters,
+        **rows.parameters,
     )
-    return Loaded(label, source.header, set(places), source.title_rows)
+    return Loaded(label, rows.header, set(found), rows.title_rows, count)
 
 
-def _places(label: str, names: Names, header: list[str]) -> dict[str, int]:
-    export, places = names.export, names.places(header)
-    if not header:
-        raise AuditError(f"{label} has no {export.name}, so there is nothing to compare.")
-    if missing := [column for column in export.required if column not in places]:
-        flags = " ".join(suggestion(export, "COLUMN", column) for column in missing)
-        raise AuditError(
-            f"{label} has no column {either(missing)}. Its columns are "
-            f"{', '.join(quote(name, 40) for name in header[:30])}. Check that it is the export "
-            f"of {export.name}. If a column has another name, add {flags}."
-        )
-    for column, found in places.items():
-        if len(found) > 1:
-            raise AuditError(
-                f"{label} has more than one column for {column}: "
-                f"{', '.join(quote(header[place]) for place in found)}. Keep only one of them."
-            )
-    return {column: found[0] for column, found in places.items()}
+def _empty(label: str, export: Export) -> AuditError:
+    return AuditError(f"{label} has no {export.name}, so there is nothing to compare.")
 
 
-def _check_ids(engine: Engine, label: str, export: Export) -> None:
+def _check_rows(engine: Engine, source: Loaded, export: Export) -> None:
+    """Any bad row in the table is from this source, since the earlier ones passed."""
+    if not source.rows:
+        raise _empty(source.label, export)
     [count] = engine.one(f"SELECT count(*) FROM {export.name} WHERE {export.id_column} IS NULL")
     if count:
         raise AuditError(
-            f"{label} has {counted(count, 'row')} with no {export.id_column}. "
+            f"{source.label} has {counted(count, 'row')} with no {export.id_column}. "
             "Fill it in, or remove the row if it is a note or a total."
         )
-
-
-def _check_values(engine: Engine, label: str, export: Export) -> None:
     unknown = engine.all(
         f"""
         SELECT min(unknown_value), count(*) FROM {export.name} WHERE unknown_value IS NOT NULL
@@ -123,10 +160,14 @@ def _check_values(engine: Engine, label: str, export: Export) -> None:
     if not unknown:
         return
     column = export.value_column
-    lines = [f"{label} has a {column} that the audit does not know:"]
+    lines = [f"{source.label} has a {column} that the audit does not know:"]
     for value, count in unknown[:_SHOWN]:
-        flag = suggestion(export, value, column.upper())
-        lines.append(f"  {quote(value)} in {counted(count, 'row')}: add {flag}")
+        # If a row's cells are out of order, this one may be its URL or its token.
+        if source.columns & set(SECRET_COLUMNS) and re.search(r"://|\S{20}|\d\D*\d", value):
+            lines.append(f"  a value that may be a secret, in {counted(count, 'row')}")
+        else:
+            flag = suggestion(export, value, column.upper())
+            lines.append(f"  {quote(value)} in {counted(count, 'row')}: add {flag}")
     if len(unknown) > _SHOWN:
         lines.append(f"  There are more. Check that the {column} column is the right one.")
     lines.append(f"Replace {column.upper()} with {either(export.values)}.")
@@ -139,35 +180,45 @@ def _may_repeat(engine: Engine, export: Export) -> bool:
         f"""
         SELECT bool_or(is_repeat) FROM (
             SELECT hash = lag(hash) OVER (ORDER BY hash) AS is_repeat
-            FROM (SELECT hash({export.id_column}) AS hash FROM {export.name})
+            FROM (SELECT hash({_KEYS[export]}) AS hash FROM {export.name})
         )"""
     )
     return bool(found)
 
 
-def _merge_repeats(engine: Engine, label: str, export: Export) -> int:
-    """Keep one row for each id, provided that its rows agree. Returns the number of rows left."""
-    table, id_column = export.name, export.id_column
+def _merge_repeats(engine: Engine, loaded: list[Loaded], export: Export) -> list[Loaded]:
+    """Keep one row for each task or run, provided that its rows agree."""
+    table, id_column, key = export.name, export.id_column, _KEYS[export]
     for column in (column for column in export.required if column != id_column):
         conflicts = engine.all(
             f"""
-            SELECT {id_column}, count(*) OVER ()
-            FROM (SELECT DISTINCT {id_column}, {column} FROM {table})
-            GROUP BY 1 HAVING count(*) > 1 ORDER BY 1 LIMIT 1"""
-        )
-        for id, count in conflicts:
-            sql = f"SELECT DISTINCT {column} FROM {table} WHERE {id_column} = $id ORDER BY 1"
-            first, second = (quote(value) for [value] in engine.all(f"{sql} LIMIT 2", id=id))
-            raise AuditError(
-                f"{label} gives the {export.noun} {quote(id)} two different values for {column}: "
-                f"{first} and {second}. It has {counted(count, export.noun)} like this. "
-                f"Export one row for each {export.noun}, with its current {export.value_column}."
+            SELECT {id_column}, count(*) OVER (), list(origin), list({column} ORDER BY {column})
+            FROM (
+                FROM (SELECT {key}, {column}, min(source) AS origin FROM {table} GROUP BY ALL)
+                QUALIFY count(*) OVER (PARTITION BY {key}) > 1
             )
-    # The earliest end is kept, so that a repeated row cannot move a task into the grace period.
-    order = "ORDER BY seconds(raw_ended_at), summary" if export == TASKS else ""
-    [count] = engine.one(
+            GROUP BY {key} ORDER BY 1 LIMIT 1"""
+        )
+        for id, count, numbers, values in conflicts:
+            labels = " with ".join(loaded[number].label for number in sorted(set(numbers)))
+            raise AuditError(
+                f"{labels} gives the {export.noun} {quote(id)} two different values for {column}: "
+                f"{quote(values[0])} and {quote(values[1])}. It has {counted(count, export.noun)} "
+                f"like this. Export one row for each {export.noun}, with its current "
+                f"{export.value_column}."
+            )
+    # The earliest time is kept, so that a repeated row cannot make a task or a run look recent.
+    time = f"raw_{export.time_column}"
+    earliest = f"first({time}) OVER (PARTITION BY {key} ORDER BY seconds({time}))"
+    fullest = "callback_token IS NULL, callback_url IS NULL, summary, " if export == TASKS else ""
+    engine.all(
         f"""
         CREATE OR REPLACE TABLE {table} AS
-        FROM {table} QUALIFY row_number() OVER (PARTITION BY {id_column} {order}) = 1"""
+        SELECT * REPLACE ({earliest} AS {time})
+        FROM {table} QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY {fullest} source) = 1"""
     )
-    return int(count)
+    left = dict(engine.all(f"SELECT source, count(*) FROM {table} GROUP BY 1"))
+    return [
+        source._replace(rows=left.get(number, 0), repeats=source.rows - left.get(number, 0))
+        for number, source in enumerate(loaded)
+    ]

@@ -2,30 +2,33 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from receivers.audit.exports import AuditError
-from receivers.audit.standin import StandIn
 from receivers.cli import options
-from receivers.client import Client
-from receivers.contract.profile import Profile
+from receivers.support.errors import SetupError
+from receivers.support.files import FileMistake, read_text
 from receivers.support.processes import catch_ending_signals
-from receivers.support.text import quote
+from receivers.support.text import counted, printable, quote
+
+if TYPE_CHECKING:
+    from receivers.audit.tables import Source
 
 NO_VERDICT = 2
 
-_FILE = click.Path(path_type=Path, readable=False)
+_FILE_OR_URL = click.Path(readable=False)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?([smhd]) ?"
 
 
-def _parse_grace(_: click.Context, __: click.Parameter, text: str) -> float:
+def _parse_duration(_: click.Context, __: click.Parameter, text: str) -> float:
     if text != "0" and not re.fullmatch(f"({_AMOUNT})+", text):
         raise click.BadParameter(f"{quote(text)} is not a duration. Write 90s, 10m, 2h or 1d.")
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_AMOUNT, text))
@@ -34,27 +37,74 @@ def _parse_grace(_: click.Context, __: click.Parameter, text: str) -> float:
 @click.command()
 @click.option(
     "--tasks",
-    metavar="FILE",
+    metavar="SOURCE",
     required=True,
-    type=_FILE,
-    help="Tobatsu's export: task_id and state, and optionally ended_at and summary.",
+    multiple=True,
+    type=_FILE_OR_URL,
+    help="Tobatsu's tasks: task_id and state, and optionally ended_at and summary. Repeatable.",
 )
 @click.option(
-    "--runs", metavar="FILE", type=_FILE, help="The receiver's export: id, task_id and status."
+    "--tasks-query",
+    metavar="SQL",
+    multiple=True,
+    help="One for each database in --tasks, in order.",
 )
 @click.option(
-    "--url",
-    metavar="URL",
-    envvar="RECEIVERS_URL",
-    show_envvar=True,
-    help="Read the runs from this stand-in instead of a file.",
+    "--runs",
+    metavar="SOURCE",
+    multiple=True,
+    type=_FILE_OR_URL,
+    help="A receiver's runs: id, task_id and status, and optionally created_at. Repeatable.",
+)
+@click.option(
+    "--runs-query", metavar="SQL", multiple=True, help="One for each database in --runs, in order."
 )
 @click.option(
     "--grace",
     metavar="DURATION",
     default="0",
-    callback=_parse_grace,
+    callback=_parse_duration,
     help="Leave out tasks that ended more recently than this, such as 10m.",
+)
+@click.option(
+    "--stuck-after",
+    metavar="DURATION",
+    default="24h",
+    show_default=True,
+    callback=_parse_duration,
+    help="Report an open run that is older than this, even if its task has not ended.",
+)
+@click.option(
+    "--timezone", metavar="ZONE", help="The zone of times with no offset, such as Asia/Shanghai."
+)
+@click.option(
+    "--enqueue",
+    metavar="DATABASE",
+    help="Put a notice for each run that was left open into this database's outbox. The tasks "
+    "need the columns callback_url and callback_token.",
+)
+@click.option("--schema", metavar="NAME", help="The schema of that outbox, if it has one.")
+@click.option(
+    "--known",
+    metavar="FILE",
+    type=options.INPUT_FILE,
+    help="Run ids that someone has dealt with, one on each line. They do not fail the audit.",
+)
+@options.as_json
+@click.option(
+    "--junit", metavar="FILE", type=options.OUTPUT_FILE, help="Also write a JUnit XML report."
+)
+@click.option(
+    "--prometheus",
+    metavar="FILE",
+    type=options.OUTPUT_FILE,
+    help="Also write metrics, for a textfile collector.",
+)
+@click.option(
+    "--notices",
+    metavar="FILE",
+    type=options.OUTPUT_FILE,
+    help="Write a platform_terminal body for each run that was left open. Nothing is sent.",
 )
 @click.option(
     "--map",
@@ -62,15 +112,7 @@ def _parse_grace(_: click.Context, __: click.Parameter, text: str) -> float:
     metavar="THEIRS=OURS",
     multiple=True,
     help="Rename a column or a value, such as run_id=id or errored=failed. Start with tasks: or "
-    "runs: to rename it in one export only. Repeatable.",
-)
-@options.as_json
-@click.option("--junit", metavar="FILE", type=_FILE, help="Also write a JUnit XML report.")
-@click.option(
-    "--notices",
-    metavar="FILE",
-    type=_FILE,
-    help="Write a platform_terminal body for each run that was left open. Nothing is sent.",
+    "runs: to rename it on one side only. Repeatable.",
 )
 @options.config
 @click.option(
@@ -78,64 +120,112 @@ def _parse_grace(_: click.Context, __: click.Parameter, text: str) -> float:
     metavar="NAME",
     help="Use only this profile's status names from --config. With --url, read only its runs.",
 )
+@click.option(
+    "--url",
+    metavar="URL",
+    envvar="RECEIVERS_URL",
+    show_envvar=True,
+    help="Read the runs from this stand-in, in place of --runs.",
+)
 @options.admin_token
 def audit(
-    tasks: Path,
-    runs: Path | None,
-    url: str | None,
-    grace: float,
-    maps: tuple[str, ...],
+    tasks: tuple[str, ...],
+    tasks_query: tuple[str, ...],
+    runs: tuple[str, ...],
+    runs_query: tuple[str, ...],
+    enqueue: str | None,
+    schema: str | None,
+    known: Path | None,
     as_json: bool,
     junit: Path | None,
+    prometheus: Path | None,
     notices: Path | None,
-    config: Mapping[str, Profile],
-    profile: str | None,
+    config: Any,
+    url: str | None,
     admin_token: str | None,
+    **settings: Any,
 ) -> None:
-    """Find the runs that were left open in production.
+    """Find the runs that were left open in production, and queue their missing notices.
 
-    Compares an export of tasks with an export of runs. Each may be CSV, TSV, JSON, JSON Lines or
-    Parquet, gzipped or not.
+    A SOURCE is a database (postgresql://... or sqlite:///FILE) or a file. A file may be CSV, TSV,
+    JSON, JSON Lines or Parquet, gzipped or not.
 
-    Exits 0 with no finding, 1 with any, and 2 if the exports could not be compared.
+    Exits 0 with no finding, 1 with any, and 2 if the audit could not be completed.
     """
     url_source = click.get_current_context().get_parameter_source("url")
     if not (runs or url) or (runs and url_source == ParameterSource.COMMANDLINE):
-        raise click.UsageError("Give either --runs FILE or --url URL.")
-    with options.reporting(AuditError, exit_code=NO_VERDICT):
+        raise click.UsageError("Give either --runs SOURCE or --url URL.")
+    with options.reporting(AuditError, exit_code=NO_VERDICT), ExitStack() as stack:
         if not find_spec("duckdb"):
             raise AuditError(
                 "The audit needs DuckDB, which comes with the extra callback-receivers[audit]. "
                 "In the project's folder, run: pip install '.[audit]'"
             )
-        from receivers.audit import compare, reports
-        from receivers.audit.outputs import Outputs
+        with _no_verdict_on_failure():  # Even an import fails when memory is short.
+            from receivers import sender
+            from receivers.audit import compare, repair, reports
+            from receivers.audit.standin import StandIn
+            from receivers.client import Client
+        stack.enter_context(reports.cleared(junit, notices))
+        stack.enter_context(_no_verdict_on_failure())
 
-        runs_from = runs or StandIn(Client(str(url), admin_token=admin_token))
-        outputs = Outputs(junit, notices)
-        with outputs.cleared([tasks, runs]), _interruptible(), ExitStack() as stack:
-            with _progress() as progress:
-                result = stack.enter_context(
-                    compare.audited(
-                        tasks,
-                        runs_from,
-                        maps=maps,
-                        profiles=config,
-                        profile=profile,
-                        grace=grace,
-                        progress=progress,
-                    )
-                )
-                progress("Writing the reports")
-                outputs.write(result)
-            for piece in reports.as_json(result) if as_json else [reports.as_text(result)]:
-                click.echo(piece, nl=False)
+        tasks_from = _sources("--tasks", tasks, tasks_query)
+        runs_from = _sources("--runs", runs, runs_query) or [
+            StandIn(Client(str(url), admin_token=admin_token), settings["profile"])
+        ]
+        settings |= {"profiles": config, "known": _known_runs(known) if known else ()}
+        outbox = None
+        if enqueue is not None:  # A wrong URL should fail before the long read.
+            outbox = stack.enter_context(sender.open_outbox(enqueue, schema=schema))
+        with _progress() as progress:
+            result = stack.enter_context(
+                compare.audited(tasks_from, runs_from, progress=progress, **settings)
+            )
+            if outbox:
+                repair.enqueue(result, outbox)
+            progress("Writing the reports")
+            if notices:
+                reports.write(notices, reports.as_notices(result))
+            if junit:
+                reports.write(junit, reports.as_junit(result))
+            if prometheus:
+                reports.write_metrics(prometheus, result)
+        for piece in reports.as_json(result) if as_json else [reports.as_text(result)]:
+            click.echo(piece, nl=False)
     raise SystemExit(1 if result.total else 0)
 
 
+def _sources(flag: str, given: Sequence[str], queries: Sequence[str]) -> list["Source"]:
+    from receivers.audit.files import File
+
+    databases = [text for text in given if re.match(r"[\w+:]+:/", text)]
+    if len(databases) != len(queries):
+        raise AuditError(
+            f"{flag} names {counted(len(databases), 'database')}, and {flag}-query is given "
+            f"{counted(len(queries), 'time')}. Give one query for each database, in the same "
+            "order. A database is a URL like postgresql://user@host/name or sqlite:///file.db."
+        )
+    sources: list[Source] = []
+    left = iter(queries)
+    for text in given:
+        if text in databases:
+            from receivers.audit.databases import Database  # SQLAlchemy is slow to import.
+
+            sources.append(Database(text, next(left)))
+        else:
+            sources.append(File(Path(text)))
+    return sources
+
+
+def _known_runs(path: Path) -> set[str]:
+    """A # starts a comment, unless it is inside an id."""
+    lines = read_text(path).splitlines()
+    return {re.split(r"(?:^|\s)#", line)[0].strip() for line in lines} - {""}
+
+
 @contextmanager
-def _interruptible() -> Iterator[None]:
-    """On a signal, remove the temporary files and exit 2. Click's own exit 1 is a verdict."""
+def _no_verdict_on_failure() -> Iterator[None]:
+    """Turn any failure or signal into an AuditError, since Python's own exit 1 is a verdict."""
     received = []
 
     def unwind(number: int, _: object) -> None:
@@ -145,10 +235,15 @@ def _interruptible() -> Iterator[None]:
     catch_ending_signals(unwind)
     try:
         yield
-    except BaseException:  # during a query, DuckDB raises a RuntimeError in its place
-        if received:
+    except (Exception, KeyboardInterrupt) as error:
+        if received:  # During a query, a database raises its own error in place of ours.
             raise AuditError("The audit was interrupted.") from None
-        raise
+        if isinstance(error, MemoryError):
+            raise AuditError("The audit ran out of memory. It needs up to 1.2 GB.") from None
+        if isinstance(error, AuditError | SetupError | FileMistake):
+            raise AuditError(str(error)) from None
+        cause = printable(str(error).partition("\n")[0])
+        raise AuditError(f"The audit could not finish: {type(error).__name__}: {cause}") from None
 
 
 @contextmanager
@@ -158,9 +253,9 @@ def _progress() -> Iterator[Callable[[str], None]]:
         yield lambda _: None
         return
     from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    columns = (SpinnerColumn(), TimeElapsedColumn(), "{task.description}")
+    columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     with Progress(*columns, console=Console(stderr=True), transient=True) as display:
         line = display.add_task("Starting", total=None)
         yield lambda step: display.update(line, description=step)

@@ -1,32 +1,78 @@
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
+import click
 import pytest
+from click.testing import CliRunner
 
-from receivers.audit import compare, reports
+from receivers.audit import compare, engine, reports
 from receivers.audit.exports import AuditError
+from receivers.audit.files import File
+from receivers.cli import main
 
 TASKS = "task_id,state\nt1,failed\nt2,done\n"
 RUNS = "id,task_id,status\nr1,t1,open\nr2,t2,done\n"
+HOUR = 3600
+
+
+def ago(seconds):
+    return datetime.fromtimestamp(time.time() - seconds, UTC).isoformat()
+
+
+def in_process(name, *arguments):
+    """Run a command without the cost of a new process, and leave pytest's signals alone."""
+    command = main.get_command(click.Context(main), name)
+    with mock.patch("receivers.cli.audit.catch_ending_signals"):
+        return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="session")
+def reused_engine():
+    """Starting DuckDB takes as long as a small audit, so most tests share one."""
+    with engine.started(None, lambda _: None) as shared:
+
+        @contextmanager
+        def started(*_):
+            for [table] in shared.all("SHOW TABLES"):
+                shared.all(f"DROP TABLE {table}")
+            yield shared
+
+        yield started
 
 
 @pytest.fixture
-def audit(tmp_path):
-    """Audit two exports, each given as text, bytes, a path or a stand-in."""
+def audit(tmp_path, reused_engine):
+    """Audit two sides. Each is text, bytes, a path, a database, a stand-in, or a list of them."""
 
-    def saved(content, name):
-        if not isinstance(content, str | bytes):
-            return content
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
+    def source(content, name):
+        if isinstance(content, str | bytes):
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+            content = tmp_path / name
+        return File(content) if isinstance(content, Path) else content
+
+    def sources(given, name):
+        if not isinstance(given, list):
+            return [source(given, name)]
+        return [source(each, f"{name}{number}") for number, each in enumerate(given, 1)]
 
     def run(tasks=TASKS, runs=RUNS, **options):
-        with compare.audited(saved(tasks, "tasks"), saved(runs, "runs"), **options) as result:
+        started = engine.started if "timezone" in options else reused_engine
+        with (
+            mock.patch.object(compare, "started", started),
+            compare.audited(sources(tasks, "tasks"), sources(runs, "runs"), **options) as result,
+        ):
             findings = [each for kind in result.counts for each in result.findings(kind)]
             return SimpleNamespace(
                 findings=findings,
                 found=[each[:3] for each in findings],
                 text=reports.as_text(result),
-                tasks=result.tasks.rows,
+                tasks=sum(each.rows for each in result.tasks),
+                not_checked=[kind.name for kind in result.not_checked],
+                known=result.known,
                 recent=result.recent_tasks,
             )
 

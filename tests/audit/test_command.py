@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
@@ -9,8 +10,10 @@ from contextlib import suppress
 
 import junitparser
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from receivers.client import Client
+from tests.audit.conftest import in_process
 from tests.helpers import RECEIVERS, ROOT, cli, eventually, free_port, post
 
 TASKS, RUNS = ROOT / "examples/audit/tasks.csv", ROOT / "examples/audit/runs.csv"
@@ -34,10 +37,11 @@ def test_json_and_junit_report_the_findings_and_what_was_not_checked(tmp_path):
         ("closed_early", "gwr_05", "7a04"),
         ("unknown_task", "gwr_10", "9f00"),
     ]
-    assert report["not_checked"] == ["notice_for_done_task"]
+    assert report["not_checked"] == ["stuck", "notice_for_done_task"]
     assert report["rules"]["left_open"]["id"] == "send-on-task-state"
     assert outcomes(tmp_path / "new/audit.xml") == {
         **{name: ["Failure"] for name in report["counts"]},
+        "stuck": ["Skipped"],
         "notice_for_done_task": ["Skipped"],
     }
 
@@ -58,15 +62,15 @@ def test_each_notice_closes_its_run_and_the_audit_sends_nothing(own_server, tmp_
     summary = f'"two\nlines {runs["a"].token}"'
     tasks.write_text(f"task_id,state,summary\n63e5,failed,{summary}\n任务, Cancelled,\n")
     command = ["audit", "--tasks", tasks, "--url", own_server.url, "--notices", notices]
-    assert cli(*command).returncode == 1
+    assert in_process(*command).exit_code == 1
     assert client.events("a") == client.events("b") == []
 
     for line in notices.read_bytes().splitlines():
         assert post(runs[json.loads(line)["caller_run_id"]], body=line).json()["effect"] == "closed"
     assert client.get_run("a").diagnostics["terminal_summary"] == "two\nlines <token>"
     assert client.get_run("b").diagnostics["state"] == "cancelled"
-    done = cli(*command, "--json")
-    assert (done.returncode, json.loads(done.stdout)["findings"]) == (0, [])
+    done = in_process(*command, "--json")
+    assert (done.exit_code, json.loads(done.stdout)["findings"]) == (0, [])
     assert notices.read_text() == "" and runs["a"].token not in done.stdout
 
 
@@ -80,7 +84,7 @@ def test_grace_is_read_as_a_duration():
 
 def test_an_id_stays_text_in_the_terminal_and_in_junit(tmp_path):
     (runs := tmp_path / "runs.csv").write_text('id,task_id,status\n"<a>\x1b[2J\n",63e5,open\n')
-    done = cli("audit", "--tasks", TASKS, "--runs", runs, "--junit", tmp_path / "audit.xml")
+    done = in_process("audit", "--tasks", TASKS, "--runs", runs, "--junit", tmp_path / "audit.xml")
     assert r"<a>\u001b[2J" in done.stdout and "\x1b" not in done.stdout
     assert outcomes(tmp_path / "audit.xml")["left_open"] == ["Failure"]
 
@@ -89,15 +93,67 @@ def test_an_error_leaves_no_earlier_result_behind(tmp_path):
     junit, notices = tmp_path / "audit.xml", tmp_path / "notices.jsonl"
     notices.write_text("an earlier notice")
     url = f"http://127.0.0.1:{free_port()}"
-    done = cli("audit", "--tasks", TASKS, "--url", url, "--json", "--junit", junit, "--notices", notices)  # fmt: skip
-    assert (done.returncode, done.stdout) == (2, "") and "Connection refused" in done.stderr
+    done = in_process("audit", "--tasks", TASKS, "--url", url, "--json", "--junit", junit, "--notices", notices)  # fmt: skip
+    assert (done.exit_code, done.stdout) == (2, "") and "Connection refused" in done.stderr
     assert outcomes(junit) == {"exports": ["Error"]} and notices.read_text() == ""
 
 
-def test_a_report_never_overwrites_an_export(tmp_path):
-    (runs := tmp_path / "runs.csv").write_bytes(RUNS.read_bytes())
-    done = cli("audit", "--tasks", TASKS, "--runs", runs, "--notices", "runs.csv", cwd=tmp_path)
-    assert done.returncode == 2 and runs.read_bytes() == RUNS.read_bytes()
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--runs", "kept", "--notices", "link"],
+        ["--runs", "sqlite:///kept", "--runs-query", "select 1", "--prometheus", "link"],
+        ["--enqueue", "sqlite:///kept", "--junit", "link"],
+        ["--known", "link", "--prometheus", "kept"],
+        ["--config", "kept", "--junit", "kept"],
+    ],
+)
+def test_a_report_never_overwrites_an_input(tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kept").write_text("# kept")
+    (tmp_path / "link").symlink_to("kept")
+    done = in_process(*EXAMPLES, *arguments)
+    assert (done.exit_code, (tmp_path / "kept").read_text()) == (2, "# kept")
+    assert "would overwrite" in done.stderr
+
+
+def test_known_runs_and_metrics_and_a_failed_audit_keeps_the_last_metrics(tmp_path):
+    known, metrics = tmp_path / "known.txt", tmp_path / "audit.prom"
+    known.write_text(
+        "\ufeff# Closed by hand\r\ngwr_01  # see the ticket\r\n\r\n gwr_03\r\ngwr_04#1"
+    )
+    command, began = [*EXAMPLES, "--known", known, "--prometheus", metrics], time.time()
+    assert json.loads(in_process(*command, "--json").stdout)["known"] == 2
+    written = metrics.read_text()
+    gauges = {
+        sample.labels.get("finding") or sample.name.removeprefix("receivers_audit_"): sample.value
+        for family in text_string_to_metric_families(written)
+        for sample in family.samples
+    }
+    assert gauges.pop("last_success_timestamp_seconds") >= began
+    assert gauges.pop("oldest_finding_age_seconds") == pytest.approx(began - 1780054200, abs=300)
+    assert gauges == dict(left_open=1, result_missing=0, wrongly_failed=1, closed_early=1, unknown_task=1, known_findings=2)  # fmt: skip
+
+    assert in_process(*command, "--runs", tmp_path / "missing.csv").exit_code == 2
+    assert metrics.read_text() == written
+    known.write_text("".join(f"gwr_{number:02}\n" for number in range(11)))
+    assert in_process(*command).exit_code == 0
+
+
+def test_a_full_temporary_disk_is_no_verdict(tmp_path):
+    runs = "id,task_id,status\n" + "r1,63e5,open\n" * 200_000
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+
+    done = cli(*EXAMPLES[:3], "--runs", "/dev/stdin", input=runs, preexec_fn=limit_files)
+    assert (done.returncode, done.stdout) == (2, "") and "free disk space" in done.stderr
+
+
+def test_running_out_of_memory_is_no_verdict(monkeypatch):
+    monkeypatch.setattr("receivers.audit.engine._MEMORY_LIMIT", "1MB")
+    done = in_process(*EXAMPLES)
+    assert (done.exit_code, done.stdout) == (2, "") and "ran out of memory" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -106,12 +162,16 @@ def test_a_report_never_overwrites_an_export(tmp_path):
         (EXAMPLES[:3], "either --runs"),
         ([*EXAMPLES, "--url", "http://127.0.0.1:1"], "either --runs"),
         ([*EXAMPLES, "--grace", "10"], "not a duration"),
-        ([*EXAMPLES, "--junit", ROOT], "cannot be written"),
+        ([*EXAMPLES, "--junit", ROOT], "is a directory"),
+        ([*EXAMPLES, "--prometheus", TASKS / "audit.prom"], "cannot be written"),
+        ([*EXAMPLES, "--known", ROOT / "nowhere"], "No such file"),
+        ([*EXAMPLES, "--runs", "sqlite:///runs.db"], "one query for each database"),
+        ([*EXAMPLES, "--tasks-query", "select 1"], "one query for each database"),
     ],
 )
 def test_a_mistake_in_the_flags_is_named(arguments, words):
-    done = cli(*arguments)
-    assert done.returncode == 2 and words in done.stderr
+    done = in_process(*arguments)
+    assert done.exit_code == 2 and words in done.stderr
 
 
 def test_without_duckdb_the_command_says_what_to_install():

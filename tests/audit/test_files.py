@@ -30,11 +30,16 @@ SAVED = {
     "spaces and case": CSV.replace("task_id,state", "TASK ID, State ").replace("63e5,failed", "\t63e5\u00a0\u200b, FAILED "),
     "other columns": "x,state,,taskId,summary\n1,failed,,63e5,boom\n2,done,,00042,\n3,running,,t3,",
     "two files joined": CSV.replace("t3,", BOM + "task_id,state,summary\nt3,"),
+    "typed by hand": CSV.replace("failed", "\uff26\uff41\uff49\uff4c\uff45\uff44").replace("done", "Done."),
+    "code fence": f"```csv\n{CSV}```\n",
     "gzip": gzip.compress(CSV.encode()),
     "JSON": JSON,
     "JSON from Windows": BOM + JSON.replace("\n", "\r\n").replace("task_id", "Task ID"),
     "JSON under a key": json.dumps({"tasks": ROWS, "task_id": "the export's own"}),
     "JSON pages of an API": json.dumps({"data": ROWS[:1]}) + json.dumps({"data": ROWS[1:]}),
+    "JSON under the query": json.dumps({'select * from "a/b" where next ~ 1': ROWS}),
+    "JSON deep in a reply": json.dumps({"status": "ok", "errors": [], "columns": [{"name": "state"}], "data": {"all": ROWS}}),
+    "mongoexport": LINES.replace('"task_id": "63e5"', '"_id": {"$oid": "63e5"}').replace("task_id", "_id"),
     "JSON with empty rows": json.dumps([{"task_id": " ", "state": None}, None, *ROWS]),
     "JSON Lines": LINES,
     "JSON Lines from Windows": BOM + LINES.replace("\n", "\r\n\r\n") + "{}",
@@ -90,7 +95,7 @@ def test_a_whole_number_matches_the_same_id_in_text(audit, tmp_path, format, id,
     [
         ("JSON", "63e5"),
         ("JSON", "1.50"),
-        ("JSON", '{"$oid": "63e5"}'),
+        ("JSON", '{"oid": "63e5"}'),
         ("DOUBLE", "9007199254740993"),
         ("FLOAT", "16777217"),
     ],
@@ -114,12 +119,12 @@ def test_a_file_name_is_neither_sql_nor_a_pattern(audit, tmp_path):
 
 def test_a_broken_row_far_into_the_file_is_not_skipped(refusal):
     rows = "".join(f"t{number},done\n" for number in range(50_000))
-    assert 'row 50002 ("t1,done,x") does not have' in refusal(f"task_id,state\n{rows}t1,done,x\n")
+    assert "row 50002 does not have" in refusal(f"task_id,state\n{rows}t1,done,x\n")
 
 
 @pytest.mark.parametrize("ending", ["", "t,done,x"])
 def test_a_large_file_whose_summaries_look_like_rows(audit, ending):
-    summary = "t,done,x\n" * 1000 + ending
+    summary = f"t,done,{'x' * 90}\n" * 100 + ending
     rows = "".join(f'n{number},done,"{summary}"\n' for number in range(1000))
     result = audit(CSV + rows, RUNS)
     assert (result.found, result.tasks) == (FOUND, 1003)
@@ -127,10 +132,10 @@ def test_a_large_file_whose_summaries_look_like_rows(audit, ending):
 
 BROKEN = {
     "is empty": b" \n",
-    'row 3 ("00042,done") does not have the 3 fields': CSV.replace("done,", "done"),
-    'row 2 ("63e5,failed,bo,om") does not have the 3 fields': CSV.replace("boom", "bo,om"),
+    "row 3 does not have the 3 fields": CSV.replace("done,", "done"),
+    "row 2 does not have the 3 fields": CSV.replace("boom", "bo,om"),
     "quote that is not closed": CSV.replace("boom", '"boom'),
-    'row 5 ("t4,failed,\\"cut") has a quote': CSV + 't4,failed,"cut',
+    "row 5 has a quote": CSV + 't4,failed,"cut',
     "UTF-16": CSV.encode("utf-16"),
     ".xlsx": b"PK\x03\x04\x14\x00\x06\x00",
     "is not UTF-8": CSV.replace("boom", "é").encode("latin-1"),
@@ -143,7 +148,9 @@ BROKEN = {
     "more than one column for state": LINES
     + '{"task_id": "t4", "state": "done", "state": "failed"}',
     'It reads as "6300000.0"': '{"tasks": [{"task_id": 63e5, "state": "failed"}]}',
-    "1 row with no task_id": json.dumps({"tasks": ROWS}) + '\n{"error": "timeout"}',
+    "more than one list of tasks": json.dumps({"tasks": ROWS[:1], "archived": ROWS[1:]}),
+    'its key "has_more" shows': json.dumps({"tasks": ROWS, "has_more": True}),
+    "lacks the list": json.dumps({"tasks": ROWS}) + '\n{"error": "timeout"}',
 }
 
 
@@ -152,6 +159,49 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(refusal, tmp_path, w
     message = refusal(BROKEN[words], RUNS)
     assert words in message and message.startswith(str(tmp_path / "tasks"))
     assert "\n" not in message and "receivers-audit-" not in message
+
+
+def test_mongodbs_typed_values_and_its_id_beside_ours(audit):
+    run = {"_id": {"$oid": "6650aa"}, "id": {"$numberLong": "7"}, "task_id": "t3", "status": "open"}
+    dates = [{"$date": "2020-05-29T10:00:00Z"}, {"$date": {"$numberLong": "1590746400000"}}]
+    for date in dates:
+        assert audit(CSV, json.dumps(run | {"created_at": date})).found == [("stuck", "7", "t3")]
+
+
+@pytest.mark.parametrize(
+    ("side", "text"),
+    [
+        ("runs", 'id,task_id,status,title\nr1,t3,done,"open\nr2,63e5,open,x\nr3,t3,done,27"\n'),
+        ("runs", 'id\ttask_id\tstatus\ttitle\nr1\tt3\tdone\t"open\nr2\t63e5\twaiting\t27"'),
+        ("runs", 'title;id;task_id;status\r\n"open;r1;63e5;open\r\n27";r2;t3;done\r\n'),
+        ("tasks", 'task_id|summary|state\n63e5|"open|failed\nother|27"|running\n'),
+        ("tasks", 'task_id,summary,state\n63e5,"open,failed\nother,27",running\n'),
+    ],
+)
+def test_stray_quotes_never_hide_a_row(refusal, side, text):
+    assert "quote that opens on line 2" in refusal(**{"tasks": CSV, "runs": RUNS, side: text})
+
+
+def test_a_properly_quoted_stack_trace_in_a_tsv_is_one_cell(audit):
+    trace = "Error\n\tat one\n\t\tat two"
+    tasks = CSV.replace(",", "\t").replace("boom", f'"{trace}"')
+    assert audit(tasks, RUNS).findings[0].summary == trace
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{header}{row},extra\n",
+        '{header}{row},"open\n',
+        "{row}\n{header}{row}\n",
+        "{row}\n",
+        "{header}63e5,s3cret-t0ken,failed,http://127.0.0.1/s3cret\n",
+    ],
+)
+def test_no_error_shows_a_url_or_a_token(refusal, text):
+    header = "task_id,state,callback_token,callback_url\n"
+    row = "63e5,failed,s3cret-t0ken,http://127.0.0.1/s3cret"
+    assert "s3cret" not in refusal(text.format(header=header, row=row), RUNS)
 
 
 def test_a_huge_last_row_is_not_dropped(refusal):

@@ -1,13 +1,16 @@
 import random
-import time
-from datetime import UTC, datetime
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
+from receivers.audit.findings import KINDS
 from receivers.audit.standin import StandIn
 from receivers.client import Client
+from tests.audit.conftest import HOUR, ago
 from tests.helpers import post
 
+RUNNING = "task_id,state\nt1,running\n"
 # fmt: off
 STATUSES =       ["open",           "running",        "partial",        "done",         "failed"]
 EXPECTED = {
@@ -19,10 +22,6 @@ EXPECTED = {
     "absent":    ["unknown_task",   "unknown_task",   "unknown_task",   None,           None],
 }
 # fmt: on
-
-
-def ago(seconds):
-    return datetime.fromtimestamp(time.time() - seconds, UTC).isoformat()
 
 
 def test_every_state_against_every_status(audit):
@@ -127,18 +126,130 @@ def test_the_usual_spellings_of_a_time_are_one_instant(audit):
         *("2026-05-29 10:00:00", " 2026-05-29 10:00 ", "2026/5/29 10:00", "2026-05-29t10:00:00z"),
         *("2026-05-29 10:00:00 UTC", "2026-05-29 10:00:00 +0000 UTC", "2026-05-29 10:00:00,5"),
         *("20260529T100000Z", "Fri, 29 May 2026 10:00:00 GMT", "1780048800", "1780048800000"),
+        *(
+            "May 29, 2026, 10:00 AM",
+            "29 May 2026 10:00",
+            "29-May-2026 10:00:00",
+            "2026.05.29 10:00",
+        ),
+        *("May 29, 2026 at 10:00:00\u202fAM", "Friday, May 29th, 2026, 6:00 p.m. GMT+8"),
+        *(
+            "Fri May 29 2026 18:00:00 GMT+0800 (China Standard Time)",
+            "Fri May 29 10:00:00 UTC 2026",
+        ),
+        *(
+            "5/29/2026 10:00",
+            "29.05.2026 10:00",
+            "2026-05-29 18:00:00 +0800 CST",
+            "2026-05-29T18:00+08:00",
+        ),
         *("1780048800000.0", "1780048800123456", "1780048800123456789"),
     ]
     findings = audit(*times(spellings), grace=1).findings
     assert [each.ended_at for each in findings] == ["2026-05-29T10:00:00Z"] * len(spellings)
 
 
+def test_a_time_keeps_its_own_offset_beside_times_in_the_given_zone(audit):
+    spellings = ["29 May 2026 15:30 +0530", "May 29, 2026, 6:00 PM", "2026-05-29 06:00:00-04", "2026-05-29 18:00:00", "1780048800"]  # fmt: skip
+    findings = audit(*times(spellings), timezone="Asia/Shanghai").findings
+    assert [each.ended_at for each in findings] == ["2026-05-29T10:00:00Z"] * 5
+
+
+def on_the_wall(seconds_ago, zone):
+    return f"{datetime.fromisoformat(ago(seconds_ago)).astimezone(ZoneInfo(zone)):%F %T}"
+
+
+@pytest.mark.parametrize("zone", ["Asia/Shanghai", "Pacific/Kiritimati", "Pacific/Pago_Pago"])
+def test_a_zone_is_needed_where_it_decides_a_finding(audit, refusal, zone):
+    exports = times([on_the_wall(8 * HOUR, zone), on_the_wall(60, zone)])
+    assert "--timezone" in refusal(*exports, grace=600)
+    result = audit(*exports, grace=600, timezone=zone)
+    assert (result.found, result.recent) == ([("left_open", "r0", "t0")], 1)
+
+    runs = f"id,task_id,status,created_at\nr1,t1,open,{on_the_wall(24.5 * HOUR, zone)}\n"
+    assert "--timezone" in refusal(RUNNING, runs)
+    assert audit(RUNNING, runs, timezone=zone).found == [("stuck", "r1", "t1")]
+
+
+def test_a_zone_is_not_needed_where_it_decides_nothing(audit):
+    now, old = on_the_wall(0, "UTC"), on_the_wall(48 * HOUR, "UTC")
+    tasks = f"task_id,state,ended_at\nt1,failed,{old}\nt2,done,{now}\nt3,running,\n"
+    runs = f"id,task_id,status,created_at\nr1,t1,open,{now}\nr2,t2,done,\nr3,t3,open,{now}\nr4,t3,open,{old}\n"
+    result = audit(tasks, runs, grace=600)
+    assert result.found == [("left_open", "r1", "t1"), ("stuck", "r4", "t3")]
+    assert "Read 2 times with no offset as UTC" in result.text
+    assert audit(*times([now])).found == [("left_open", "r0", "t0")]
+
+
+@pytest.mark.parametrize("zone", ["CST", "Asia/Shangai", ""])
+def test_an_unclear_zone_is_refused(refusal, zone):
+    assert "like Asia/Shanghai" in refusal(timezone=zone)
+
+
+def test_only_an_old_open_run_of_an_unfinished_task_is_stuck(audit):
+    tasks = "task_id,state\nt1,running\nt2,queued\nt3,failed\n"
+    rows = [("t1,open", 216), ("t2,partial", 25), ("t1,open", 23), ("t3,open", 99), ("t3,done", 99)]
+    runs = "id,task_id,status,created_at\n" + "".join(
+        f"r{number},{row},{ago(hours * HOUR)}\n" for number, (row, hours) in enumerate(rows)
+    )
+    result = audit(tasks, runs)
+    assert result.found == [("left_open", "r3", "t3"), ("stuck", "r0", "t1"), ("stuck", "r1", "t2")]
+    assert (result.findings[1].age_seconds // HOUR, result.findings[1].ended_at) == (216, None)
+    assert "stuck" not in result.not_checked and "Rule task-ends (assumed)" in result.text
+    assert len(audit(tasks, runs, stuck_after=HOUR).found) == 4
+
+
+def test_a_run_of_unknown_age_is_never_passed_as_young(audit, refusal):
+    dated = f"id,task_id,status,created_at\nr1,t1,open,{ago(99 * HOUR)}\n"
+    result = audit(RUNNING, [dated, "id,task_id,status\nr2,t1,open\n"])
+    assert result.found == [("stuck", "r1", "t1")] and "1, and some runs not checked" in result.text
+    assert "needs a created_at for 1 open run" in audit(RUNNING, dated + "r2,t1,open,\n").text
+    assert "created_at cannot be read" in refusal(RUNNING, dated + "r2,t1,open,05/06/26\n")
+
+
+def test_every_source_is_read_and_two_services_may_share_a_run_id(audit, tmp_path):
+    tasks = ["task_id,state\nt1,failed\nt2,done\n", '{"task_id": "t3", "state": "failed"} {"task_id": "t1", "state": "failed"}']  # fmt: skip
+    runs = [f"id,task_id,status\nr1,{row}\n" for row in ("t1,open", "t2,done", "t3,open")]
+    result = audit(tasks, runs)
+    assert result.tasks == 3
+    assert [(each.task_id, each.source) for each in result.findings] == [
+        ("t1", str(tmp_path / "runs1")),
+        ("t3", str(tmp_path / "runs3")),
+    ]
+
+
+def test_a_good_source_does_not_cover_for_a_wrong_one(refusal):
+    good = "id,task_id,status\nr1,t1,done\n"
+    assert "runs2 (such as" in refusal(runs=[good, good.replace("t1", "elsewhere")])
+    assert "runs2 has no runs" in refusal(runs=[good, "id,task_id,status\n"])
+    assert "two different values" in refusal([RUNNING, "task_id,state\nt1,done\n"], good)
+    assert "tasks2 does not have" in refusal(["task_id,state,ended_at\nt1,failed,\n", "task_id,state\nt2,done\n"], good, grace=1)  # fmt: skip
+
+
+def test_a_known_run_is_counted_and_silences_no_other_services_run(audit, tmp_path):
+    tasks = "task_id,state\nt1,failed\nt2,failed\nt3,done\n"
+    runs = ["id,task_id,status\nr1,t1,open\nr3,t3,open\n", "id,task_id,status\nr1,t2,open\n"]
+    result = audit(tasks, runs, known=["r1", "r3", "gone"])
+    assert (len(result.found), result.known) == (2, 1) and "Not counted as known" in result.text
+    result = audit(tasks, runs, known=[f"{tmp_path}/runs1: r1", "r3"])
+    assert (result.found, result.known) == ([("left_open", "r1", "t2")], 2)
+
+
+def test_only_a_breach_of_an_agreed_rule_is_marked_agreed():
+    agreed = {kind.name: kind.rule.id for kind in KINDS if kind.rule.mark == "agreed"}
+    assert agreed == {
+        "left_open": "send-on-task-state",
+        "wrongly_failed": "silent-on-success",
+        "notice_for_done_task": "silent-on-success",
+    }
+
+
 def test_an_unclear_time_is_never_guessed(audit, refusal):
-    unclear = ["05/06/26 10:00", "2026-05-29 10:00:00 CST", "2026-05-29 10:00:00 PM", "infinity", "2026-13-01"]  # fmt: skip
+    unclear = ["05/06/26 10:00", "2026-05-29 10:00:00 CST", "5/6/2026 10:00", "infinity", "2026-13-01"]  # fmt: skip
     exports = times([*unclear, "NULL", r"\N", " "])
     result = audit(*exports)
     assert [each.ended_at for each in result.findings] == [None] * 8
-    assert "No age for 5 tasks" in result.text
+    assert "No age for 5 runs" in result.text
     assert '5 tasks whose ended_at cannot be read, such as "05/06/26' in refusal(*exports, grace=1)
 
 
@@ -162,4 +273,4 @@ def test_a_stand_ins_journal_shows_each_notice_for_a_done_task(audit, own_server
     ]
     assert audit(tasks, StandIn(client)).found == expected
     del expected[1]
-    assert audit(tasks, StandIn(client), profile="mb").found == expected
+    assert audit(tasks, StandIn(client, "mb")).found == expected

@@ -1,0 +1,121 @@
+"""Find the rows in a JSON object that wraps them, and refuse one page of a longer list.
+
+Each API has its own keys for paging, so a key is judged by the words in it, at any depth.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from receivers.audit.exports import AuditError
+from receivers.audit.renames import Names
+from receivers.support.text import counted, quote
+
+Keys = tuple[str, ...]  # the way from the outer object to a value
+
+_GOES_ON = re.compile(r"\b(next|more|truncated|incomplete|partial|remaining)\b|^errors?\b")
+_ENDS = re.compile(r"\b(last( page)?|complete|done|end of \w+)$")
+_CURSOR = re.compile(
+    r"\b(cursor|after|continu\w+|marker|bookmark|scroll|page token|evaluated key|resume)\b"
+)
+_GOES_BACK = re.compile(r"\b(prev|previous)\b|\b(offset|skip|start at|start index)$")
+_PAGE_COUNT = re.compile(r"\b(pages|page count|last page)$")
+_PAGE_NUMBER = re.compile(r"(?<!per )\bpage( number| num| no)?$")
+_PAGE_SIZE = re.compile(r"\b(limit|per page|page size|max results)$")
+_TOTAL = re.compile(r"\b(total|count|found|nb hits)\b")
+_OTHER_UNIT = re.compile(r"\b(time|ms|millis|seconds|duration|bytes|cost)\b")
+
+
+def find_rows(page: Any, label: str, names: Names) -> Keys | None:
+    """Where the list of rows is. None if the object is itself a row."""
+    fits = {
+        keys: names.fit(list({key for row in value if isinstance(row, dict) for key in row}))
+        for keys, value in _values(page)
+        if keys and isinstance(value, list)
+    }
+    whole = [keys for keys, fit in fits.items() if fit == len(names.export.required)]
+    if len(whole) > 1:
+        raise AuditError(
+            f"{label} has more than one list of {names.export.name}: {_shown(whole[0])} and "
+            f"{_shown(whole[1])}. Save each list in a file, and repeat --{names.export.name}."
+        )
+    best = max(fits, key=fits.__getitem__, default=None)
+    return best if best and fits[best] >= names.fit(list(page)) else None
+
+
+def check_whole(pages: Iterable[Any], rows_at: Keys, label: str) -> None:
+    """A file may hold several pages, one after another, provided that they make the whole list."""
+    page_count = row_count = size = 0
+    first = last = dict[Keys, Any]()
+    for page in pages:
+        values = dict(_values(page))
+        rows = values.pop(rows_at, None)
+        if not isinstance(rows, list):  # an error reply, for example
+            raise AuditError(f"{label} has an object that lacks the list {_shown(rows_at)}.")
+        first, last = first if page_count else values, values
+        page_count, row_count, size = page_count + 1, row_count + len(rows), len(rows)
+
+    for keys in (*_signs_of_earlier(first), *_signs_of_later(last, page_count, row_count, size)):
+        raise AuditError(
+            f"{label} is only a part of a longer list, as its key {_shown(keys)} shows. It has "
+            f"{counted(row_count, 'row')}. Fetch every page, and save them in order in one file."
+        )
+
+
+def _signs_of_earlier(values: dict[Keys, Any]) -> Iterator[Keys]:
+    for keys, words, value in _described(values):
+        if (_GOES_BACK.search(words) and value) or (_PAGE_NUMBER.search(words) and _over(value, 1)):
+            yield keys
+
+
+def _signs_of_later(values: dict[Keys, Any], pages: int, rows: int, size: int) -> Iterator[Keys]:
+    # The last page too may have a cursor, or be full. These count unless another key denies it.
+    hints, is_denied = [], False
+    for keys, words, value in _described(values):
+        if _CURSOR.search(words):
+            hints += [keys] if value else []
+            is_denied |= not value and bool(_GOES_ON.search(words))
+        elif _GOES_ON.search(words):
+            yield from [keys] if value else []
+            is_denied |= not value and not words.startswith("error")
+        elif _ENDS.search(words) and isinstance(value, bool):
+            yield from [] if value else [keys]
+            is_denied |= value
+        elif _PAGE_COUNT.search(words):
+            yield from [keys] if _over(value, pages) else []
+            is_denied |= value == pages
+        elif _PAGE_SIZE.search(words):
+            hints += [keys] if value == size else []
+        elif _TOTAL.search(words) and not _OTHER_UNIT.search(words):
+            yield from [keys] if _over(value, rows) else []
+            is_denied |= value == rows and "total" in words  # A count may be the page's own.
+    if not is_denied:
+        yield from hints
+
+
+def _values(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _values(inner, (*keys, key))
+    else:
+        yield keys, value
+
+
+def _described(values: dict[Keys, Any]) -> Iterator[tuple[Keys, str, Any]]:
+    """Each value with its keys as words, so that `pageInfo.hasNext` is "page info has next"."""
+    for keys, value in values.items():
+        words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", " ".join(keys))).lower()
+        if isinstance(value, str) and re.fullmatch(r"\d{1,18}|true|false", value):
+            value = int(value) if value.isdigit() else value == "true"
+        yield keys, words, value
+        for link in value if isinstance(value, list) else ():
+            if isinstance(link, dict) and (relation := link.get("rel") or link.get("relation")):
+                yield keys, str(relation), link
+
+
+def _over(value: Any, limit: int) -> bool:
+    return isinstance(value, int | float) and value > limit
+
+
+def _shown(keys: Keys) -> str:
+    return quote(".".join(keys))

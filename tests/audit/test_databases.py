@@ -1,0 +1,220 @@
+"""Reading live databases, and repairing through an outbox. Tests use SQLite or PostgreSQL."""
+
+import json
+import threading
+
+import pytest
+from sqlalchemy import MetaData, NullPool, create_engine
+
+from receivers.audit.databases import Database
+from receivers.audit.exports import AuditError
+from receivers.client import Client
+from receivers.sender import Outbox, work
+from tests.audit.conftest import HOUR, in_process
+from tests.conftest import POSTGRES, fresh_database
+from tests.helpers import eventually, free_port
+
+postgres_only = pytest.mark.skipif(not POSTGRES, reason="needs PostgreSQL")
+TASKS = "select 't1' as task_id, 'failed' as state"
+RUNS = "select 'r1' as id, 't1' as task_id, 'open' as status"
+LEFT_OPEN = [("left_open", "r1", "t1")]
+
+
+def connected(url):
+    url = url.replace("postgresql:", "postgresql+psycopg:")
+    return create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect()
+
+
+def execute(url, *statements):
+    with connected(url) as connection:
+        for statement in statements:
+            result = connection.exec_driver_sql(statement)
+        return result.all() if result.returns_rows else None
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with fresh_database(tmp_path_factory.mktemp("audit")) as url:
+        execute(url, "create table kept (task_id text, state text)", f"insert into kept {TASKS}")
+        yield url
+
+
+def test_a_database_mixes_with_files_and_its_text_stays_whole(audit, shared):
+    summary = 'say "no",\r\n\\.\nt1,done,x\n\n任务 100% :x'
+    query = f"""select 1 as other, '{summary}' as summary, state as "State", task_id from kept; -- all"""
+    result = audit(Database(shared, query), [Database(shared, RUNS), "id,task_id,status\nr1,t1,open"])  # fmt: skip
+    assert result.found == LEFT_OPEN * 2
+    assert (result.findings[0].summary, result.findings[0].source) == (summary, shared)
+
+
+def test_an_id_that_is_a_number_matches_its_text(audit, shared):
+    runs = "select 9007199254740993 as id, 42.0 as task_id, 'open' as status"
+    result = audit("task_id,state\n42,failed\n", Database(shared, runs))
+    assert result.found == [("left_open", "9007199254740993", "42")]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "delete from kept returning task_id, state",
+        "with gone as (delete from kept returning *) select * from gone",
+        "with one as (select 1) delete from kept returning task_id, state",
+        "commit; delete from kept; select * from kept",
+        "select * from kept) as q; commit; delete from kept; select * from (select * from kept",
+        "vacuum into '{folder}/copy.db'",
+    ],
+)
+def test_a_query_changes_nothing(refusal, shared, tmp_path, query):
+    assert "cannot be read" in refusal(Database(shared, query.format(folder=tmp_path)))
+    assert execute(shared, "select * from kept") == [("t1", "failed")]
+    assert not (tmp_path / "copy.db").exists()
+
+
+def test_a_wrong_query_is_named(refusal, shared):
+    assert "nowhere" in refusal(Database(shared, "select * from nowhere"))
+    assert 'no column "state"' in refusal(Database(shared, "select task_id from kept"))
+    assert "more than one column" in refusal(Database(shared, "select *, state from kept"))
+    assert "has no tasks" in refusal(Database(shared, "select * from kept where 1 = 0"))
+
+
+def test_a_missing_sqlite_file_is_not_created(refusal, tmp_path):
+    assert "unable to open" in refusal(Database(f"sqlite:///{tmp_path}/none.db", TASKS))
+    assert not (tmp_path / "none.db").exists()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:s3cret@127.0.0.1:{port}/db",
+        "postgresql://me@127.0.0.1:{port}/db?password=s3cret",
+        "postgresql://me:a@s3cret@127.0.0.1:{port}/db",
+        "postgresql://me:s3cret/db",
+        "mysql://me:s3cret@127.0.0.1:{port}/db",
+    ],
+)
+def test_no_password_is_shown(audit, url):
+    with pytest.raises(AuditError) as raised:
+        audit(Database(url.format(port=free_port()), TASKS))
+    assert "s3cret" not in str(raised.value)
+
+
+def test_the_runs_are_read_first_and_a_task_that_ends_meanwhile_is_not_judged(audit, tmp_path):
+    execute(url := f"sqlite:///{tmp_path}/live.db", "create table tasks (task_id, state, ended_at)")
+
+    class RunsThenAnEnd(Database):
+        def read(self, *arguments):
+            loaded = super().read(*arguments)
+            execute(url, f"insert into tasks {TASKS}, strftime('%Y-%m-%dT%H:%M:%fZ')")
+            return loaded
+
+    result = audit(Database(url, "select * from tasks"), RunsThenAnEnd(url, RUNS))
+    assert (result.found, result.recent) == ([], 1)
+
+
+@postgres_only
+def test_any_settings_and_types_of_postgresql(audit, refusal, database):
+    name, task_id = database.rpartition("/")[2], "63e5aaaa-0000-4000-8000-000000000001"
+    execute(
+        database,
+        "create type state as enum ('failed', 'running')",
+        f"""create table tasks as select '{task_id}'::uuid task_id, 'failed'::state state, '任务' summary,
+        timestamptz '2026-05-06 10:00:00.25Z' ended_at""",
+        f"alter database {name} set DateStyle = 'SQL, DMY'",
+        f"alter database {name} set TimeZone = 'Asia/Kolkata'",
+        f"alter database {name} set client_encoding = 'LATIN1'",
+    )
+    runs = Database(database, "select 7::bigint id, task_id, 'open'::char(9) status from tasks")
+    [found] = audit(Database(database, "select * from tasks"), runs, grace=1).findings
+    assert found[:6] == ("left_open", "7", task_id, "failed", "open", "2026-05-06T10:00:00Z")
+    assert found.summary == "任务"
+
+    local = "select task_id, state, localtimestamp - interval '5.5 hours' ended_at from tasks"
+    assert "--timezone" in refusal(Database(database, local), runs, grace=HOUR)
+    [found] = audit(Database(database, local), runs, grace=HOUR, timezone="Asia/Kolkata").findings
+    assert found.age_seconds == pytest.approx(5.5 * HOUR, abs=300)
+
+
+@postgres_only
+def test_a_function_cannot_write_and_a_policy_cannot_hide_rows(refusal, shared):
+    execute(
+        shared,
+        "create sequence numbers",
+        "create table guarded as select * from kept",
+        "alter table guarded enable row level security",
+    )
+    assert "read-only" in refusal(Database(shared, f"{TASKS}, nextval('numbers')"))
+    reader = f"{shared}?options=-c%20role%3Dpg_read_all_data"
+    assert "row-level security" in refusal(Database(reader, f"{TASKS} union all table guarded"))
+
+
+MANY = "select 't' || n task_id, 'failed' state, {} summary from generate_series(1, 20000) n"
+
+
+@postgres_only
+def test_a_query_that_fails_half_way_is_no_verdict(refusal, shared):
+    assert "division by zero" in refusal(Database(shared, MANY.format("1 / (19000 - n)")))
+
+
+@postgres_only
+def test_a_connection_that_breaks_half_way_is_no_verdict(refusal, shared):
+    sleepers = "from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
+    end = f"select pg_terminate_backend(pid) {sleepers}"
+    breaker = threading.Thread(target=eventually, args=[lambda: execute(shared, end)])
+    breaker.start()
+    query = MANY.format("case when n = 19000 then pg_sleep(60)::text end")
+    assert "cannot be read" in refusal(Database(shared, query))
+    breaker.join()
+
+
+def test_one_command_queues_what_is_missing_and_the_next_audit_is_clean(own_server, tmp_path):
+    client = Client(own_server.url)
+    runs = {
+        id: client.create_run(profile, id=id, task_id=f"t-{id}")
+        for id, profile in dict(a="mb", b="mai", bare="mb", bad="mb", done="mb", known="mb").items()
+    }
+    states = {"b": "cancelled", "done": "done"}
+    (tmp_path / "tobatsu").mkdir()
+    with fresh_database(tmp_path / "tobatsu") as tobatsu:
+        with connected(tobatsu) as connection:
+            Outbox(metadata := MetaData())
+            metadata.create_all(connection)
+        execute(tobatsu, "create table tasks (task_id text, state text, summary text, callback_url text, callback_token text)")  # fmt: skip
+        for id, run in runs.items():
+            url = "ftp://127.0.0.1/" if id == "bad" else run.callbacks["platform_terminal"]
+            token = "null" if id == "bare" else f"'{run.token}'"
+            summary = f"'POST {url} with {run.token}'" if id == "a" else "null"
+            execute(tobatsu, f"insert into tasks values ('t-{id}', '{states.get(id, 'failed')}', {summary}, '{url}', {token})")  # fmt: skip
+        (known := tmp_path / "known.txt").write_text("known")
+        command = ["audit", "--tasks", tobatsu, "--tasks-query", "select * from tasks", "--known", known]  # fmt: skip
+        command += ["--url", own_server.url, "--json", "--junit", tmp_path / "audit.xml"]
+
+        def repairs(*flags):
+            done = in_process(*command, *flags)
+            written = done.output + (tmp_path / "audit.xml").read_text()
+            assert done.exit_code == 1 and "cbt_" not in written and "/mb/runs" not in written
+            return {each["run_id"]: each["repair"] for each in json.loads(done.stdout)["findings"]}
+
+        assert set(repairs().values()) == {None}
+        assert execute(tobatsu, "select * from callback_outbox") == []
+        others = {"bare": "no_token", "bad": "dead", "done": None}
+        assert repairs("--enqueue", tobatsu) == {"a": "queued", "b": "queued", **others}
+        assert repairs("--enqueue", tobatsu) == {"a": "waiting", "b": "waiting", **others}
+
+        worker = threading.Thread(target=work, args=[tobatsu, stop := threading.Event()])
+        worker.start()
+        try:
+            eventually(lambda: all(client.get_run(id).status == "failed" for id in "ab"))
+        finally:
+            stop.set()
+            worker.join()
+        known.write_text("known\nbare\nbad\ndone")
+        assert in_process(*command, "--enqueue", tobatsu).exit_code == 0
+
+    assert [len(client.events(id)) for id in runs] == [1, 1, 0, 0, 0, 0]
+    notices = [json.loads(client.event_body(id, client.events(id)[0].seq)) for id in "ab"]
+    assert [{name for name, value in each.items() if value is None} for each in notices] == [
+        {"run_id", "terminal_actor", "terminal_event_type", "runner_status", *rest}
+        for rest in ([], ["terminal_summary"])
+    ]
+    assert notices[0]["terminal_summary"] == "POST <callback URL> with <token>"
+    assert (notices[1]["state"], notices[1]["caller_run_id"]) == ("cancelled", "b")
