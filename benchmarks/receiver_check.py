@@ -8,6 +8,20 @@ from benchmarks.measure import ENVIRONMENT
 from receivers.support.processes import process_group
 
 RECEIVERS = [sys.executable, "-m", "receivers"]
+DRIVER = """
+import json, sys
+from urllib.request import Request, urlopen
+
+api = sys.argv[1] + "/_control/runs"
+for line in sys.stdin:
+    call = json.loads(line)
+    if call.pop("call") == "create":
+        request = Request(api, json.dumps(call).encode(), {"Content-Type": "application/json"})
+    else:
+        request = f"{api}/{call['id']}"
+    with urlopen(request) as reply:
+        print(json.dumps(json.load(reply)), flush=True)
+"""
 
 
 def rows(folder, rounds):
@@ -24,7 +38,12 @@ def rows(folder, rounds):
         check = [*RECEIVERS, "check-receiver", "--url", url, "--strict"]
         check += ["--profile", "mai", "--profile", "mb"]
         times = range(min(rounds, 3))
-        yield "check-receiver, both profiles, s", "< 10", [seconds(check) for _ in times]
+        (folder / "driver.py").write_text(DRIVER)
+        kept = [*check, "--keep-driver", "--", sys.executable, folder / "driver.py", url]
+        pairs = [(seconds(check), seconds(kept)) for _ in times]
+        yield "check-receiver, both profiles, s", "< 10", [routes for routes, _ in pairs]
+        ratios = [driver / routes for routes, driver in pairs]
+        yield "check-receiver --keep-driver / test routes, time", "<= 2", ratios
         yield (
             "check-receiver --exhaustive, both profiles, s",
             "",
