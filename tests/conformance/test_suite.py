@@ -15,10 +15,8 @@ from receivers.conformance.results import Finding, HarnessError, NotChecked, Res
 from receivers.conformance.suite import Choices, Suite
 from receivers.contract.rules import SENDER_RULES
 from receivers.support.files import FileMistake
+from tests.conformance.receiver.planted import planted
 from tests.helpers import RECEIVERS, cli, eventually
-
-REFERENCE = [*RECEIVERS, "reference-sender"]
-LEGACY = [*REFERENCE, "--legacy"]
 
 
 def case(name, *broken, happened="It went wrong.", harm=None, skipped=None, timeline=(), **fields):
@@ -214,11 +212,15 @@ def error_in(files):
     return report["error"]
 
 
+def check(url="http://127.0.0.1:1"):
+    return "check-receiver", "--url", url, "--profile", "mb", "--settle", "0"
+
+
 @pytest.mark.parametrize(
     ("arguments", "command", "words"),
     [
-        (["--only", "63e5", "--only", "typo"], "true", "matches no scenario"),
-        (["--only", "63e5"], "no-such-adapter", "Cannot start"),
+        (["--only", "platform", "--only", "typo"], "true", "matches no scenario"),
+        (["--only", "platform"], "no-such-driver", "Cannot start"),
         (["--known-failing", "missing.txt"], "true", "missing.txt"),
         (["--config", "missing.toml"], "true", "missing.toml"),
         (["--profile", "may"], "true", '"may"'),
@@ -227,7 +229,7 @@ def error_in(files):
 )
 def test_after_exit_2_the_reports_say_why(earlier_pass, arguments, command, words):
     reports = ("--json", earlier_pass.json, "--junit", earlier_pass.junit)
-    assert cli("check-sender", *arguments, *reports, "--", command).returncode == 2
+    assert cli(*check(), *arguments, *reports, "--", command).returncode == 2
     assert words in error_in(earlier_pass)
 
 
@@ -241,9 +243,8 @@ def test_a_mistyped_flag_never_touches_the_commands_own_files(tmp_path):
 )
 def test_a_check_that_is_stopped_leaves_no_pass(earlier_pass, tmp_path, number, words):
     reports = ("--json", earlier_pass.json, "--junit", earlier_pass.junit)
-    adapter = ["sh", "-c", "touch started; while [ -e started ]; do sleep 0.1; done"]
-    command = [*RECEIVERS, "check-sender", "--only", "mb/63e5", *reports, "--", *adapter]
-    with subprocess.Popen(command, cwd=tmp_path) as process:
+    driver = ["sh", "-c", "touch started; while [ -e started ]; do sleep 0.1; done"]
+    with subprocess.Popen([*RECEIVERS, *check(), *reports, "--", *driver], cwd=tmp_path) as process:
         eventually((tmp_path / "started").exists, 60)
         process.send_signal(number)
     (tmp_path / "started").unlink()
@@ -251,15 +252,18 @@ def test_a_check_that_is_stopped_leaves_no_pass(earlier_pass, tmp_path, number, 
 
 
 def test_listing_plays_nothing(tmp_path):
-    done = cli("check-sender", "--list", "--profile", "mb", "--", "touch", tmp_path / "started")
-    assert done.returncode == 0 and "mb/63e5  The agent fails" in done.stdout
+    done = cli(*check(), "--list", "--", "touch", tmp_path / "started")
+    assert done.returncode == 0 and "mb/platform  platform_terminal closes" in done.stdout
     assert "mai/" not in done.stdout and not (tmp_path / "started").exists()
 
 
 def test_a_team_can_adopt_the_check_before_its_fix(tmp_path):
-    known, chosen = tmp_path / "known.txt", ("check-sender", "--only", "mb/63e5")
-    assert cli(*chosen, "--record-failing", known, "--", *LEGACY).returncode == 1
-    assert cli(*chosen, "--known-failing", known, "--", *LEGACY).returncode == 0
-    fixed = cli(*chosen, "--known-failing", known, "--", *REFERENCE)
-    assert fixed.returncode == 1 and "now passes send-on-task-state on mb/63e5" in fixed.stdout
+    known = tmp_path / "known.txt"
+    with planted("ignores-notice") as receiver:
+        chosen = (*check(receiver.url), "--only", "platform")
+        assert cli(*chosen, "--record-failing", known).returncode == 1
+        assert cli(*chosen, "--known-failing", known).returncode == 0
+        receiver.quirks = []
+        fixed = cli(*chosen, "--known-failing", known)
+    assert fixed.returncode == 1 and "now passes mb-platform on mb/platform" in fixed.stdout
     assert "Broken contract" not in fixed.stdout

@@ -324,7 +324,7 @@ class Player:
     def _await_change(self, run: OpenedRun, exchange: Exchange) -> None:
         receiver, asked = self._receiver, exchange.delivery.ended
         deadline = asked + receiver.settle
-        with waiting_for(f"a change to show, for up to {receiver.settle:g} s (--settle)"):
+        with waiting_for(f"a change that is due within {receiver.settle:g} s"):
             while asked < deadline and judging.awaited(exchange, exchange.now):
                 receiver.sleep(BETWEEN_READS)
                 asked = time.monotonic()
@@ -335,7 +335,7 @@ class Player:
         if not (runs and receiver.settle and self._reads_at_the_end):
             return
         replied = max(each.ended for each in runs[-1].exchanges[-1].deliveries)
-        with waiting_for(f"any late change, for {receiver.settle:g} s (--settle)"):
+        with waiting_for(f"any late change within {receiver.settle:g} s"):
             receiver.sleep(max(replied + receiver.settle - time.monotonic(), 0))
         for run in runs:
             last = run.exchanges[-1]

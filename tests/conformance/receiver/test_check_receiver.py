@@ -12,6 +12,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from receivers import profiles
 from receivers.cli.check_receiver import check_receiver
 from receivers.conformance.receiver import control, steps
 from receivers.conformance.results import HarnessError
@@ -19,7 +20,7 @@ from receivers.server import Server
 from receivers.support.files import FileMistake
 from receivers.support.processes import process_group
 from tests.conformance.receiver.planted import planted
-from tests.conformance.receiver.test_receiver_rules import play, short_pauses, verdict  # noqa: F401
+from tests.conformance.receiver.test_receiver_rules import ONE_PATH, play, short_pauses, verdict  # noqa: F401
 from tests.helpers import PROFILES, ROOT, cli, free_port, is_running
 
 BOTH = ("--profile", "mai", "--profile", "mb")
@@ -47,7 +48,17 @@ def check(url, *arguments, profile="mb"):
 
 
 def test_the_stand_in_keeps_every_rule_and_shows_every_field(server, tmp_path):
-    done = cli("check-receiver", "--url", server.url, *BOTH, "--strict", "--json", tmp_path / "r")
+    done = cli(
+        "check-receiver",
+        "--url",
+        server.url,
+        *BOTH,
+        "--strict",
+        "--settle",
+        0,
+        "--json",
+        tmp_path / "r",
+    )
     assert done.returncode == 0, done.stdout
     report = json.loads((tmp_path / "r").read_text())
     assert [gap["how"].split()[1] for gap in report["not_checked"]] == [
@@ -57,6 +68,14 @@ def test_the_stand_in_keeps_every_rule_and_shows_every_field(server, tmp_path):
     first = [f"{profile}/{name}" for profile in ("mai", "mb") for name in FIRST_CASES.split()]
     first += [f"mai/{name}" for name in FIRST_CASES_OF_MAI.split()]
     assert set(first) <= {case["id"] for case in report["cases"]}
+
+
+def test_the_stand_in_passes_with_one_url_for_every_run_and_callback(tmp_path):
+    (tmp_path / "c.toml").write_text(ONE_PATH + '[profiles.mb]\nreason_kinds = ["lease_expired"]')
+    only = "mb/*token mb/red-line-task-id mb/required-fields mb/*-only mb/not-an-* mb/configured-*"
+    with Server(database=f"sqlite:///{tmp_path}/r.db", config=tmp_path / "c.toml") as server:
+        suite = play(server.url, only, config=profiles.load(tmp_path / "c.toml"))
+    assert verdict(suite) == (0, set())
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")

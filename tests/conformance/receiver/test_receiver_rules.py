@@ -17,7 +17,7 @@ OWN_STATUSES = (
 )
 OWN_KIND = '[profiles.mb]\nreason_kinds = ["agent_failed"]\n'
 ONE_PATH = "".join(
-    f'[profiles.mb.callbacks.{name}]\npath = "/hook/{{run}}"\nmatch = {{ type = "tobatsu.{name}" }}\n'
+    f'[profiles.mb.callbacks.{name}]\npath = "/hook"\nmatch = {{ type = "tobatsu.{name}" }}\n'
     for name in PROFILES["mb"].callbacks
 )
 
@@ -350,6 +350,7 @@ def test_a_configured_body_still_shows_an_overwritten_result(configured):
         ("other-status-names", OWN_STATUSES, "mb/late-after-result mb/platform"),
         ("204", "[profiles.mb]\naccepted_status = 204\n", "mb/late-after-result"),
         ("kind:agent_failed", OWN_KIND, "mb/*reason-kind*"),
+        ("one-path+one-url", ONE_PATH, "mb/platform-required-only mb/late-after-result mb/business-token mb/required-fields"),
         ("", '[profiles.zeta]\nlike = "mai"\n', "zeta/update-then-platform"),
     ],
 )  # fmt: skip
