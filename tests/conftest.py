@@ -28,6 +28,18 @@ for name in list(os.environ):
         del os.environ[name]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark what depends on the database, so that `-m database` repeats only that on PostgreSQL."""
+    for item in items:
+        # Elsewhere, the shared server is only a peer of the tool under test.
+        tests_the_server = item.nodeid.startswith(("tests/standin/", "tests/contract/"))
+        fixtures = {"database", "server"} if tests_the_server else {"database"}
+        names = {"POSTGRES", "fresh_database"}
+        if fixtures & set(item.fixturenames) or names & set(vars(item.module)):
+            item.add_marker("database")
+
+
 @contextmanager
 def fresh_database(folder):
     if not POSTGRES:

@@ -13,11 +13,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import click
 import factory
 import pytest
 import urllib3
+from click.testing import CliRunner
 
 from receivers import profiles
+from receivers.cli import main
 from receivers.client import Client
 from receivers.testing import FailedFactory, PlatformTerminalFactory, ResultFactory, UpdateFactory
 
@@ -133,6 +136,13 @@ def cli(*arguments, env=None, **options):
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def invoke(name, *arguments, env=None):
+    """Like `cli`, but in this process, which saves half a second of imports."""
+    command, words = main.get_command(click.Context(main), name), list(map(str, arguments))
+    done = CliRunner().invoke(command, words, env=env, catch_exceptions=False)
+    return subprocess.CompletedProcess(words, done.exit_code, done.stdout, done.stderr)
 
 
 @contextmanager

@@ -20,6 +20,12 @@ def send(run, callback="platform_terminal", **fields):
 """
 
 
+@pytest.fixture(autouse=True)
+def without_slow_plugins(pytester, monkeypatch):
+    slow = ("anyio", "faker", "hypothesispytest", "schemathesis")
+    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in slow))
+
+
 def test_the_fixtures_work_under_xdist_with_a_proxy_set(pytester, monkeypatch):
     for name in ("http_proxy", "HTTP_PROXY", "ALL_PROXY"):
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
@@ -88,7 +94,7 @@ def test_light():
     assert not {{"flask", "sqlalchemy", "waitress", "transitions"}} & set(sys.modules)
 """
     )
-    pytester.runpytest_subprocess("-p", "no:schemathesis").assert_outcomes(passed=1)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
 @pytest.fixture

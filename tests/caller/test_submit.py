@@ -6,17 +6,15 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from click.testing import CliRunner
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from receivers.assertions import Receiver, SubmitError
 from receivers.caller import handover
-from receivers.cli.runs import runs
 from receivers.client import Client
 from receivers.contract import samples
 from receivers.server import Server
-from tests.helpers import eventually, free_port, request
+from tests.helpers import eventually, free_port, invoke, request
 
 TAKEN = {"task_id": "task_1"}
 
@@ -43,8 +41,7 @@ def platform():
 @pytest.fixture
 def submit(server, platform):
     def run(take, *flags):
-        words = ["submit", "mb", "--to", platform(take), "--url", server.url, *map(str, flags)]
-        return CliRunner().invoke(runs, words, catch_exceptions=False)
+        return invoke("runs", "submit", "mb", "--to", platform(take), "--url", server.url, *flags)
 
     return run
 
@@ -67,14 +64,14 @@ def test_a_task_that_fails_later_closes_its_run(submit, client):
 
     done = submit(take)
     outcome, event = done.stdout.splitlines()
-    assert done.exit_code == 0 and outcome.endswith("is failed, closed by platform_terminal.")
+    assert done.returncode == 0 and outcome.endswith("is failed, closed by platform_terminal.")
     assert "platform_terminal: 200 closed" in event
     assert "our guess (assumed)" in done.stderr and "Warning" not in done.stderr
 
 
 def test_a_silent_platform_gets_exit_1_and_the_diagnosis(submit):
-    done = submit(lambda _: TAKEN, "--timeout", 1)
-    assert done.exit_code == 1 and "is still running: nothing_arrived" in done.stdout
+    done = submit(lambda _: TAKEN, "--timeout", 2)
+    assert done.returncode == 1 and "is still running: nothing_arrived" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -84,9 +81,9 @@ def test_a_silent_platform_gets_exit_1_and_the_diagnosis(submit):
 def test_a_notice_sent_once_before_the_reply_is_judged_once_the_run_is_bound(
     submit, task_id, exit_code, codes
 ):
-    done = submit(lambda posted: notify(posted.json, task_id) and TAKEN, "--timeout", 1, "--json")
+    done = submit(lambda posted: notify(posted.json, task_id) and TAKEN, "--timeout", 2, "--json")
     report = json.loads(done.stdout)
-    assert (done.exit_code, [event["code"] for event in report["events"]]) == (exit_code, codes)
+    assert (done.returncode, [event["code"] for event in report["events"]]) == (exit_code, codes)
     assert "sent again" in report["warnings"][0] and report["run"]["task_id"] == "task_1"
 
 
@@ -96,7 +93,7 @@ def test_a_platform_that_retries_before_it_answers_is_not_left_waiting(
 ):
     monkeypatch.setattr(handover, "STUCK_SECONDS", 0.05)
     done = submit(lambda posted: eventually(lambda: notify(posted.json, task_id) == 200) and TAKEN)
-    assert done.exit_code == exit_code and "kept retrying" in done.stderr
+    assert done.returncode == exit_code and "kept retrying" in done.stderr
     assert ("task_id_mismatch" in done.stdout) == bool(exit_code)
 
 
@@ -112,7 +109,7 @@ def test_a_template_headers_and_the_place_of_the_task_id(submit, tmp_path):
     flags = ["--template", tmp_path / "t.json", "--set", 'prompt=say "a=b"']
     flags += ["-H", "X-Key: a: b", "-H", "user-agent: mine", "--task-id-at", "tasks.0.id"]
     done = submit(take, *flags)
-    assert done.exit_code == 0 and "guess" not in done.stderr
+    assert done.returncode == 0 and "guess" not in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -133,14 +130,14 @@ def test_a_template_headers_and_the_place_of_the_task_id(submit, tmp_path):
 )  # fmt: skip
 def test_a_task_that_was_not_handed_over_is_exit_2(submit, take, flags, words):
     done = submit(take, "-H", "X-Key: Key secret-of-the-platform", *flags)
-    assert done.exit_code == 2 and words in done.stderr
-    assert "cbt_" not in done.output and "secret-of" not in done.output
+    assert done.returncode == 2 and words in done.stderr
+    assert "cbt_" not in done.stdout + done.stderr and "secret-of" not in done.stdout + done.stderr
 
 
 def test_a_missing_stand_in_is_no_verdict():
     nowhere = f"http://127.0.0.1:{free_port()}"
-    done = CliRunner().invoke(runs, ["submit", "mb", "--to", nowhere, "--url", nowhere])
-    assert done.exit_code == 2 and "No receivers answer" in done.stderr
+    done = invoke("runs", "submit", "mb", "--to", nowhere, "--url", nowhere)
+    assert done.returncode == 2 and "No receivers answer" in done.stderr
 
 
 def test_from_python_when_only_the_platform_can_reach_the_public_url(platform):

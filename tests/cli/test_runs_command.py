@@ -3,12 +3,12 @@ import subprocess
 
 import pytest
 
-from tests.helpers import cli, free_port, post
+from tests.helpers import cli, free_port, invoke, post
 
 
 @pytest.fixture
 def runs(server):
-    return lambda *arguments, **options: cli("runs", *arguments, "--url", server.url, **options)
+    return lambda *arguments: invoke("runs", *arguments, "--url", server.url)
 
 
 @pytest.mark.parametrize("extra", [[], ["--unbound"], ["--task-id", "it's $(odd) 任务"]])
@@ -29,11 +29,13 @@ def test_a_run_is_created_bound_listed_and_deleted(runs):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
-def test_show_prints_the_timeline_and_a_senders_text_stays_text(runs, new_run, encoding):
+def test_show_prints_the_timeline_and_a_senders_text_stays_text(server, new_run, encoding):
     run = new_run()
     post(run, task_id="job_7")
     post(run, terminal_summary="[red]\x1b]0;title\x07 任务 \ud83d")
-    shown = runs("show", run.id, env={"PYTHONIOENCODING": encoding}).stdout
+    shown = cli(
+        "runs", "show", run.id, "--url", server.url, env={"PYTHONIOENCODING": encoding}
+    ).stdout
     assert "409 task_id_mismatch" in shown and "the job id" in shown
     assert "200 closed, running -> failed" in shown
     assert r"[red]\u001b]0;title\u0007" in shown and "\x1b" not in shown
@@ -66,7 +68,7 @@ def test_a_mistake_is_named(runs, arguments, words):
 
 
 def test_a_missing_server_is_named():
-    done = cli("runs", "list", "--url", f"http://127.0.0.1:{free_port()}")
+    done = invoke("runs", "list", "--url", f"http://127.0.0.1:{free_port()}")
     assert done.returncode == 1 and "Connection refused" in done.stderr
 
 

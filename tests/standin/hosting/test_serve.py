@@ -15,8 +15,9 @@ from sqlalchemy import text
 from receivers.cli.serve import serve
 from receivers.client import Client
 from receivers.server import Server, SetupError
+from receivers.standin.hosting import tuning
 from receivers.standin.store.database import open_database
-from tests.helpers import cli, connect, eventually, free_port, head, post, request, serving
+from tests.helpers import connect, eventually, free_port, head, invoke, post, request, serving
 
 
 def test_each_callback_logs_one_line_and_a_closed_run_survives_a_restart(database):
@@ -111,7 +112,7 @@ def test_every_flag_is_also_a_variable(database):
         assert server.url.startswith("http://localhost:")
         assert request("GET", f"{server.url}/_control/runs").status == 401
         run = json.loads(
-            cli("runs", "create", "mb", "--json", env=env | {"RECEIVERS_URL": server.url}).stdout
+            invoke("runs", "create", "mb", "--json", env=env | {"RECEIVERS_URL": server.url}).stdout
         )
         assert run["reason_kinds"][1:] == ["one", "two"]
         url = run["callbacks"]["failed"].replace("http://receivers.example", server.url)
@@ -132,11 +133,19 @@ def test_the_port_variable_of_a_kubernetes_service_is_ignored_with_a_warning(mon
     assert capsys.readouterr().err == ""
 
 
-def refusal(*arguments, **options):
-    done = cli("serve", *arguments, env={"RECEIVERS_PORT": "0"}, **options)
-    assert (done.returncode, done.stdout) == (1, "")
-    [line] = done.stderr.splitlines()
-    return line
+@pytest.fixture
+def refusal(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # Pytest keeps its own handlers.
+    monkeypatch.setattr(tuning, "for_serving", lambda: pytest.fail("The server started."))
+
+    def start(*arguments):
+        done = invoke("serve", *arguments, env={"RECEIVERS_PORT": "0"})
+        assert (done.returncode, done.stdout) == (1, "")
+        [line] = done.stderr.splitlines()
+        return line
+
+    return start
 
 
 @pytest.mark.parametrize(
@@ -152,24 +161,24 @@ def refusal(*arguments, **options):
         (["--max-body", "0"], "body limit"),
     ],
 )
-def test_a_bad_setting_gets_one_clear_line(tmp_path, arguments, words):
+def test_a_bad_setting_gets_one_clear_line(refusal, tmp_path, arguments, words):
     (tmp_path / "notes.txt").write_text("not a database, and long enough to show it " * 9)
-    assert words in refusal(*arguments, cwd=tmp_path)
+    assert words in refusal(*arguments)
 
 
-def test_a_busy_port_gets_one_clear_line_and_no_database(tmp_path):
+def test_a_busy_port_gets_one_clear_line_and_no_database(refusal, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        assert "already in use" in refusal("--port", busy.getsockname()[1], cwd=tmp_path)
+        assert "already in use" in refusal("--port", busy.getsockname()[1])
     assert list(tmp_path.iterdir()) == []
 
 
-def test_an_unreachable_postgresql_gets_one_line_without_the_password():
+def test_an_unreachable_postgresql_gets_one_line_without_the_password(refusal):
     pytest.importorskip("psycopg")
     line = refusal("--database", f"postgresql://me:hunter2@127.0.0.1:{free_port()}/x")
     assert "Cannot open the database" in line and "hunter2" not in line
 
 
-def test_a_database_from_a_newer_release_gets_one_clear_line(database):
+def test_a_database_from_a_newer_release_gets_one_clear_line(refusal, database):
     Server(database=database).stop()
     with open_database(database).writing() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))

@@ -11,7 +11,7 @@ from receivers.client import Client
 from receivers.server import Server
 from receivers.standin.store.database import open_database
 from receivers.standin.store.schema import REVISIONS
-from tests.helpers import cli, post, problem
+from tests.helpers import invoke, post, problem
 from tests.standin.store.databases import FOLDER, contents
 
 
@@ -81,8 +81,8 @@ def test_prune_works_on_an_old_database_and_does_not_migrate_it(dump, database, 
         return {file: file.read_bytes() for file in tmp_path.iterdir()}
 
     before, prune = files(), ["prune", "--older-than", 0, "--database", database]
-    assert cli(*prune, "--dry-run").stdout == "Would remove 2 closed runs and 7 events.\n"
+    assert invoke(*prune, "--dry-run").stdout == "Would remove 2 closed runs and 7 events.\n"
     assert files() == before
-    assert cli(*prune).stdout == "Removed 2 closed runs and 7 events.\n"
+    assert invoke(*prune).stdout == "Removed 2 closed runs and 7 events.\n"
     with open_database(database, as_found=True).reading() as connection:
         assert connection.scalar(text("SELECT * FROM alembic_version")) == dump.name[:4]

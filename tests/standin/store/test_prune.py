@@ -10,7 +10,7 @@ from receivers.standin.records import now
 from receivers.standin.store import pruning
 from receivers.standin.store.database import open_database
 from receivers.standin.store.tables import events, runs
-from tests.helpers import cli, post, serving
+from tests.helpers import invoke, post, serving
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def aged(own_server, database):
 
 def test_only_runs_closed_long_enough_ago_are_removed(aged, database):
     def prune(*arguments):
-        return cli("prune", "--database", database, "--older-than", *arguments).stdout.strip()
+        return invoke("prune", "--database", database, "--older-than", *arguments).stdout.strip()
 
     assert prune(7, "--dry-run") == "Would remove 5 closed runs and 10 events."
     assert prune(10.1) == "Removed 0 closed runs and 0 events."
@@ -49,8 +49,9 @@ def test_they_go_in_batches(aged, database, monkeypatch, limit, size):
     assert [(batch, len(list(aged.list_runs()))) for batch in batches] == [((2, 4), 5), ((2, 4), 3), ((1, 2), 2)]  # fmt: skip
 
 
-def test_a_mistyped_database_is_not_created(tmp_path):
-    done = cli("prune", "--older-than", 1, cwd=tmp_path)
+def test_a_mistyped_database_is_not_created(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = invoke("prune", "--older-than", 1)
     assert done.returncode == 1 and "There is no database" in done.stderr
     assert list(tmp_path.iterdir()) == []
 
@@ -60,16 +61,17 @@ def test_someone_elses_database_is_left_as_it_is(tmp_path):
     with closing(sqlite3.connect(file)) as connection:
         connection.execute("CREATE TABLE notes (text)")
     before = file.read_bytes()
-    done = cli("prune", "--older-than", 1, "--database", f"sqlite:///{file}")
+    done = invoke("prune", "--older-than", 1, "--database", f"sqlite:///{file}")
     assert done.returncode == 1 and "never used" in done.stderr
     assert file.read_bytes() == before
 
 
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
-def test_a_dry_run_changes_no_file_however_the_server_ended(tmp_path, ending):
+def test_a_dry_run_changes_no_file_however_the_server_ended(tmp_path, monkeypatch, ending):
     folder = tmp_path / "a #1 任务"
     folder.mkdir()
-    with serving(cwd=folder) as server:
+    monkeypatch.chdir(folder)
+    with serving() as server:
         post(server.client.create_run("mb"))
         getattr(server, ending)()
         server.wait()
@@ -78,6 +80,6 @@ def test_a_dry_run_changes_no_file_however_the_server_ended(tmp_path, ending):
         return {file: "-shm" in file.name or file.read_bytes() for file in folder.iterdir()}
 
     before = files()
-    done = cli("prune", "--older-than", 0, "--dry-run", cwd=folder)
+    done = invoke("prune", "--older-than", 0, "--dry-run")
     assert done.stdout == "Would remove 1 closed run and 1 event.\n"
     assert files() == before

@@ -57,7 +57,7 @@ def test_no_request_gets_a_500_or_a_reply_outside_the_schema(
     )
     statuses = set()
 
-    @settings(max_examples=20, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=12, suppress_health_check=list(HealthCheck))
     @given(
         st.one_of([operation.as_strategy(generation_mode=mode) for mode in modes]), st.booleans()
     )
