@@ -25,7 +25,7 @@ TOTAL = 800  # Each is a socket, and a process may usually have 1,024.
 
 # A supervisor commonly sends SIGKILL 10 s after SIGTERM.
 _FINISH_SECONDS = 3  # After a stop, open attempts get this long to end by themselves.
-_STOP_SECONDS = 8
+_STOP_SECONDS = 6
 
 log = logging.getLogger("receivers.sender")
 
