@@ -162,7 +162,8 @@ def judge(
     metavar="NAME=TEXT",
     multiple=True,
     callback=_fields,
-    help="Add a field to the report. NAME:=JSON gives any other value than text. Repeatable.",
+    help="Add a field to the report. NAME:=JSON gives a number, a boolean or an object. "
+    "Repeatable.",
 )
 @click.option(
     "--field-file",

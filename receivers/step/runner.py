@@ -207,6 +207,8 @@ class _Runner:
             stdout.seek(0)
             read = eventlog.read if step.events == "pi" else eventlog.read_if_log
             log = None if step.events == "none" else read(stdout)
+        if log and log.unreadable and step.events == "auto":
+            self.console.say("The output holds pi's events. If it is no log, use --events none.")
         inputs |= identities([*step.required, _STANDARD_INPUT])
         found = [each.inspect(inputs, ended.unfinished) for each in step.deliverables]
         return Evidence(ended.exit_code, found, log, ended.timed_out)

@@ -88,6 +88,10 @@ class TestOnOneProfile:
         assert done.returncode == 0 and "settled cleanly" in done.stdout
         assert done.stderr.startswith("installing\nwarned\n") and "agent_" not in done.stderr
 
+    def test_output_that_only_looks_like_a_log_gets_a_hint(self, step):
+        done = step(WRITE + "cut -c -22 good")
+        assert done.returncode == 1 and "use --events none" in done.stderr
+
     def test_the_log_can_be_ignored(self, step):
         done = step(WRITE + "cat incident", "--events", "none")
         assert done.returncode == 0 and INCIDENT.decode() in done.stderr
