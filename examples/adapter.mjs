@@ -1,15 +1,18 @@
 // A sender and its adapter in one file, for Node 18 or later, with no dependencies:
 //
-//   receivers check-sender -- node examples/adapter.mjs
+//   receivers check-sender --plays none -- node examples/adapter.mjs
+//
+// It needs `--plays none` because it is not a whole platform: it has no queue, no reaper and no
+// outbox. It keeps its retries in memory, so a crash would lose a notice.
 //
 // To test your own sender, keep the last part and have it drive your code instead of notify().
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
 // These are short so that the check is quick. In production, wait for seconds and try for hours.
-// This sender also keeps its retries in memory, so a crash would lose a notice.
-const ATTEMPTS = 6;
-const BACKOFF_MS = 40;
+const ATTEMPTS = 30;
+const FIRST_BACKOFF_MS = 100;
+const LONGEST_BACKOFF_MS = 2000;
 const TIMEOUT_MS = 5000;
 
 // Retry-After is a number of seconds, or a date.
@@ -36,8 +39,9 @@ async function deliver(url, token, payload) {
     console.log(`attempt ${attempt}: ${reply ? `${reply.status} ${text.trim()}` : "no reply"}`);
     if (reply && reply.status < 500 && ![408, 429].includes(reply.status)) return;
     const retryAfter = retryAfterMs(reply?.headers.get("Retry-After"));
-    const backoff = BACKOFF_MS * 2 ** (attempt - 1) * (1 + Math.random() / 4);
-    if (attempt < ATTEMPTS) await sleep(Math.max(retryAfter, backoff));
+    const backoff = Math.min(FIRST_BACKOFF_MS * 2 ** (attempt - 1), LONGEST_BACKOFF_MS);
+    const jitter = 1 + Math.random() / 4;
+    if (attempt < ATTEMPTS) await sleep(Math.max(retryAfter, backoff * jitter));
   }
 }
 

@@ -7,56 +7,69 @@ import click
 
 from receivers.cli import checking, options
 from receivers.conformance.adapter_process import Adapter
-from receivers.conformance.sender.address import Address
+from receivers.conformance.sender.deadlines import DEFAULT_OUTAGE, DEFAULT_SETTLE, Timing
+from receivers.conformance.sender.network import Address
 from receivers.conformance.sender.planning import Setup, plan
-from receivers.conformance.sender.timing import DEFAULT_OUTAGE, QUIET_SECONDS, Timing
 from receivers.contract.story import FEATURES
 from receivers.control.api import DEFAULT_HOST
 from receivers.server import Server
 from receivers.support.text import either, quote, split_names
 
-_SECONDS = options.Number(0, 86_400, min_open=True)
+_SECONDS = options.Number(0, 86_400)
+_SECTIONS = {
+    "Choosing cases": ["--exhaustive"],
+    "Time": ["--outage", "--quiet-period", "--jobs"],
+    "The receivers": ["--host", "--port", "--public-url", "--reason-kind"],
+}
 
 
 def _features(_context: click.Context, _option: click.Parameter, lists: tuple[str, ...]) -> Any:
     names = split_names(*lists)
     for name in names if names or not lists else [""]:
-        if name not in (*FEATURES, "all"):
-            raise click.BadParameter(f"{quote(name)} is not {either([*FEATURES, 'all'])}.")
+        if name not in (allowed := [*FEATURES, "all", "none"]):
+            raise click.BadParameter(f"{quote(name)} is not {either(allowed)}.")
+    if "none" in names and set(names) != {"none"}:
+        raise click.BadParameter('"none" cannot be combined with a feature.')
     return tuple(names)
 
 
-@click.command(cls=checking.CheckCommand, context_settings={"allow_interspersed_args": False})
+@click.command(
+    cls=checking.CheckCommand,
+    sections=_SECTIONS,
+    context_settings={"allow_interspersed_args": False},
+)
 @click.option(
     "--plays",
     metavar="FEATURE,...",
     multiple=True,
     callback=_features,
-    help=f"The lifecycle stories that your adapter can play: all, or {', '.join(FEATURES)}.",
+    help="The features that your platform has: all (the default), none, or some of "
+    f"{', '.join(FEATURES)}.",
 )
 @click.option("--exhaustive", is_flag=True, help="Also play about 600 generated stories.")
 @click.option(
     "--settle",
     metavar="S",
     type=_SECONDS,
-    help="For a sender that sends after its adapter has exited. Wait up to S seconds for the "
-    "notice, and for each retry.",
+    default=DEFAULT_SETTLE,
+    show_default=True,
+    help="How many seconds a notice may take after the adapter has exited. Use 0 for an adapter "
+    "that exits only when everything has been sent.",
 )
 @checking.shared_options
 @click.option(
     "--quiet-period",
     metavar="S",
-    type=options.Number(0, 86_400),
-    help="Watch this long for a notice that must not come. After a success, the default is "
-    f"{QUIET_SECONDS} or --settle, whichever is longer.",
+    type=_SECONDS,
+    help="How long to watch for a notice that must not come. The default is --settle.",
 )
 @click.option(
     "--outage",
     metavar="S",
-    type=_SECONDS,
+    type=options.Number(0, 86_400, min_open=True),
     default=DEFAULT_OUTAGE,
     show_default=True,
-    help="Refuse connections for this long. It must be longer than the sender's first backoff.",
+    help="How long the receiver is down in an outage, refusing connections or answering 500.",
 )
 @click.option(
     "--jobs",
@@ -64,7 +77,7 @@ def _features(_context: click.Context, _option: click.Parameter, lists: tuple[st
     type=click.IntRange(1, 16),
     default=2,
     show_default=True,
-    help="How many adapters may run at once. Use 1 if yours cannot run beside itself.",
+    help="How many adapters may be at work at once. Use 1 if yours cannot run beside itself.",
 )
 @click.option("--host", default=DEFAULT_HOST, show_default=True, help="The address to listen on.")
 @click.option(
@@ -84,18 +97,18 @@ def check_sender(command: tuple[str, ...], **given: Any) -> None:
     It exits 0 for a pass, 1 for a broken contract and 2 for a harness error. For example:
 
     \b
-      receivers check-sender --strict --plays all -- receivers reference-sender
+      receivers check-sender -- receivers reference-sender
     """
     own = {name: given.pop(name) for name in _OWN_OPTIONS}
     shared = checking.Shared(**given)
     setup = Setup(
         adapter=Adapter(command, shared.timeout),
         folder=shared.scenarios,
-        plays=FEATURES if "all" in own["plays"] else own["plays"],
+        plays=FEATURES if "all" in own["plays"] or not own["plays"] else own["plays"],
         exhaustive=own["exhaustive"],
         reason_kinds=split_names(*own["reason_kind"]),
         jobs=own["jobs"],
-        timing=Timing(own["settle"], own["quiet_period"], own["outage"]),
+        timing=Timing(own["settle"], own["outage"], own["quiet_period"]),
         address=Address(own["host"], own["port"], own["public_url"]),
     )
     plan_for = partial(plan, setup=setup, start_server=partial(Server, config=shared.config))
@@ -106,7 +119,7 @@ def check_sender(command: tuple[str, ...], **given: Any) -> None:
 _OWN_OPTIONS = {
     "plays": (),
     "exhaustive": False,
-    "settle": None,
+    "settle": DEFAULT_SETTLE,
     "quiet_period": None,
     "outage": DEFAULT_OUTAGE,
     "jobs": 2,

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import IO
 
 from receivers.conformance.results import HarnessError
-from receivers.support.processes import loopback_unproxied, process_group, signal_group
+from receivers.support.processes import loopback_unproxied, process_group
 from receivers.support.text import cut, printable_lines, quote
 from receivers.support.tokens import redact
 
@@ -47,22 +47,23 @@ class Tail:
 class Started:
     """One start of the command. Its output is complete only after `Adapter.start` has ended."""
 
-    def __init__(self, process: subprocess.Popen[bytes], keep: int) -> None:
-        self._process = process
+    def __init__(
+        self, process: subprocess.Popen[bytes], keep: int, on_exit: Callable[[], None]
+    ) -> None:
         self.code: int | None = None
+        self.started_at = time.monotonic()
+        self.exited_at: float | None = None
         self.stdout, self.stderr = Tail(process.stdout, keep), Tail(process.stderr)
         self.exited = threading.Event()
 
         def reap() -> None:
             # Popen.wait(timeout) polls ever more slowly, and would add up to 50 ms to each case.
             self.code = process.wait()
+            self.exited_at = time.monotonic()
             self.exited.set()
+            on_exit()
 
         threading.Thread(target=reap, daemon=True).start()
-
-    def has_survivors(self) -> bool:
-        """Whether something that the command started is still running."""
-        return signal_group(self._process, 0)
 
 
 class Adapter:
@@ -85,6 +86,7 @@ class Adapter:
         *,
         stderr: int = subprocess.STDOUT,
         keep: int = TAIL_BYTES,
+        on_exit: Callable[[], None] = lambda: None,
     ) -> Iterator[Started]:
         """Whatever the command starts may live until the block ends, and is then ended."""
         if self.is_stopped:
@@ -104,15 +106,15 @@ class Adapter:
                         f"Cannot start the {self._noun} {quote(self._command[0])}: "
                         f"{error.strerror}."
                     ) from None
-            started = Started(process, keep)
+            started = Started(process, keep, on_exit)
             yield started
         started.stdout.finish()
         started.stderr.finish()
 
-    def wait(self, started: Started, extra: Callable[[], float] = lambda: 0) -> int | None:
-        """The exit code, or None if the command outlasts the timeout and `extra` seconds."""
+    def wait(self, started: Started) -> int | None:
+        """The exit code, or None if the command outlasts the timeout."""
         deadline = time.monotonic() + self.timeout
         while not started.exited.wait(TICK_SECONDS):
-            if self.is_stopped or time.monotonic() > deadline + extra():
+            if self.is_stopped or time.monotonic() > deadline:
                 return None
         return started.code

@@ -1,4 +1,4 @@
-"""The cases of check-sender, and the receivers that they are played against."""
+"""The cases of check-sender, their order, and the receivers that they are played against."""
 
 import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,17 +11,22 @@ from typing import Protocol
 from receivers.client import Client
 from receivers.conformance.adapter_process import Adapter
 from receivers.conformance.plan import Case, Plan
-from receivers.conformance.results import NotChecked, Result
-from receivers.conformance.sender import check, exhaustive, judging, outage
-from receivers.conformance.sender.address import Address
-from receivers.conformance.sender.gateway import Gateway
+from receivers.conformance.results import NotChecked
+from receivers.conformance.sender import generated, rules
+from receivers.conformance.sender.deadlines import Timing
+from receivers.conformance.sender.network import Address, Network
+from receivers.conformance.sender.playing import Harness, play
 from receivers.conformance.sender.scenario import SHIPPED, SenderScenario, load
-from receivers.conformance.sender.scheduling import Scheduler, Turn
-from receivers.conformance.sender.stage import Stage
-from receivers.conformance.sender.timing import Timing
+from receivers.conformance.sender.scheduling import Scheduler
 from receivers.contract.profile import Profile
-from receivers.contract.rules import REASON_KIND
 from receivers.contract.story import FEATURES
+
+_SKIP_ADVICE = (
+    "If your platform lacks a feature, name the ones that it has with --plays, or pass "
+    f"--plays none. The features are {', '.join(FEATURES)}."
+)
+_CLOSES_THE_PORT = ("refused", "refused-at-first")
+_LASTS_LONG = (*_CLOSES_THE_PORT, "outage", "no-reply")
 
 
 class Receivers(Protocol):
@@ -32,7 +37,7 @@ class Receivers(Protocol):
 class Setup:
     adapter: Adapter
     folder: Path | None = None
-    plays: Collection[str] = ()
+    plays: Collection[str] = tuple(FEATURES)
     exhaustive: bool = False
     reason_kinds: Collection[str] = ()
     jobs: int = 2
@@ -47,77 +52,75 @@ def plan(
     start_server: Callable[..., AbstractContextManager[Receivers]],
 ) -> Iterator[Plan]:
     written = load(setup.folder or SHIPPED, profiles)
-    # Only the gateway may be reachable from outside, and it does not give this token away.
+    scenarios = written | {
+        name: each for name, each in generated.scenarios() if name not in written
+    }
+    # Only our network may be reachable from outside, and it does not give this token away.
     token = secrets.token_urlsafe()
     with (
         start_server(admin_token=token, reason_kinds=list(setup.reason_kinds)) as server,
-        staged(setup, server.url, token) as stage,
+        open_harness(setup, server.url, token) as harness,
     ):
         cases = []
-        for name, scenario in _in_printed_order(written, setup):
+        for name in sorted(scenarios, key=lambda name: _turn(scenarios[name], setup)):
+            scenario = scenarios[name]
             left_out = _left_out(scenario, setup, is_generated=name not in written)
-            as_file = None if name in written else partial(exhaustive.as_file, scenario)
+            as_file = None if name in written else partial(generated.as_file, scenario)
             for profile in filter(scenario.applies_to, profiles.values()):
-                play_it = partial(play, stage, setup, name, profile, scenario)
+                play_it = partial(play, harness, name, profile, scenario)
                 cases.append(Case(profile.name, name, scenario.title, play_it, left_out, as_file))
-                stage.scheduler.turns[cases[-1].id] = _turn(scenario, setup)
-        yield Plan(cases, judging.RULE_IDS, stage.scheduler.schedule)
+                if _runs_alone(scenario, setup):
+                    harness.scheduler.alone.add(cases[-1].id)
+        yield Plan(cases, list(rules.RULES), harness.scheduler.schedule, skip_advice=_SKIP_ADVICE)
 
 
 @contextmanager
-def staged(setup: Setup, receivers_url: str, admin_token: str) -> Iterator[Stage]:
+def open_harness(setup: Setup, receivers_url: str, admin_token: str) -> Iterator[Harness]:
     # The receivers share a process with every case, so a busy machine makes them slow too.
     client = Client(receivers_url, admin_token=admin_token, timeout=max(setup.adapter.timeout, 60))
-    with closing(Gateway(setup.address, receivers_url, admin_token)) as gateway:
-        stage = Stage(client, gateway, setup.adapter, Scheduler(setup.jobs))
+    with closing(Network(setup.address, receivers_url, admin_token)) as network:
+        scheduler = Scheduler(setup.jobs)
         try:
-            yield stage
+            yield Harness(client, network, setup.adapter, scheduler, setup.timing)
         finally:
-            stage.stop()
+            setup.adapter.stop()
+            scheduler.stop()
 
 
-def _in_printed_order(
-    written: Mapping[str, SenderScenario], setup: Setup
-) -> list[tuple[str, SenderScenario]]:
-    """Results are printed in this order, so the cases that end last come last."""
-    scenarios = sorted(written.items(), key=lambda each: _turn(each[1], setup) == "early")
-    scenarios += [each for each in exhaustive.scenarios() if each[0] not in written]
-    return sorted(scenarios, key=lambda each: _turn(each[1], setup) == "alone")
+def _turn(scenario: SenderScenario, setup: Setup) -> int:
+    """The cases with a lower number start first.
+
+    Those with trouble come after the plain ones, so that a sender which is held up by trouble is
+    not also blamed for a missing notice.
+    """
+    if _runs_alone(scenario, setup):
+        return 4
+    if scenario.has_a_crowd:
+        return 3
+    if scenario.network in _LASTS_LONG:
+        return 1
+    return 2 if scenario.fails_an_attempt and not scenario.is_refused else 0
 
 
-def play(
-    stage: Stage, setup: Setup, name: str, profile: Profile, scenario: SenderScenario
-) -> Result:
-    play_story = partial(stage.play, name, profile)
-    result_of = partial(
-        check.result_of,
-        timing=setup.timing,
-        timeout=setup.adapter.timeout,
-        reason_kinds=[REASON_KIND, *setup.reason_kinds, *profile.reason_kinds],
-    )
-    if scenario.network == "refused":
-        return outage.OutageCase(play_story, result_of, scenario, setup.timing).play()
-    return result_of(play_story(scenario, setup.timing))
+def _runs_alone(scenario: SenderScenario, setup: Setup) -> bool:
+    # A crash disturbs every task of a shared service, and so does long trouble on the only port.
+    return bool(scenario.crash or (setup.address.port and scenario.network in _LASTS_LONG))
 
 
 def _left_out(scenario: SenderScenario, setup: Setup, *, is_generated: bool) -> NotChecked | None:
     if is_generated and not setup.exhaustive:
         what = "Every combination of callbacks, transition and job's end"
         return NotChecked(what, "Pass --exhaustive.")
-    if not set(scenario.features) <= set(setup.plays):
-        what = "Stories with " + " and ".join(FEATURES[each] for each in scenario.features)
-        return NotChecked(what, f"Pass --plays {','.join(scenario.features)}.")
-    if scenario.network == "refused" and setup.address.is_proxied:
+    if lacking := [each for each in scenario.features if each not in setup.plays]:
+        what = "Stories with " + " and ".join(FEATURES[each] for each in lacking)
+        return NotChecked(what, f"Add {','.join(lacking)} to --plays.")
+    if scenario.network in _CLOSES_THE_PORT and setup.address.is_proxied:
         how = (
             "A proxy would answer in our place. Give a --public-url that leads straight to --port."
         )
-        return NotChecked(outage.WHAT, how)
+        return NotChecked("A refused connection", how)
+    if scenario.has_a_crowd and setup.address.port:
+        return NotChecked("Another receiver's trouble", "It needs a second port. Leave --port out.")
+    if (scenario.has_a_crowd or scenario.other_tasks == "meanwhile") and setup.jobs == 1:
+        return NotChecked("Several adapters at once", "Leave --jobs 1 out.")
     return None
-
-
-def _turn(scenario: SenderScenario, setup: Setup) -> Turn:
-    # A crash disturbs every task of a shared service, and so does closing the only port.
-    if scenario.crash or (scenario.network == "refused" and setup.address.is_fixed):
-        return "alone"
-    waits_long = scenario.has_a_success or (setup.timing.settle and scenario.all_faults)
-    return "early" if waits_long else "ordinary"

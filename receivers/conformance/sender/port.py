@@ -5,10 +5,10 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from werkzeug.serving import DechunkedInput
 
@@ -19,22 +19,29 @@ from receivers.support.text import printable
 _LINGER_SECONDS = 2
 
 
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
 class Exchange(BaseHTTPRequestHandler):
-    """One request. Its connection is never reused, so a closed port refuses every later one."""
+    """One connection, and the request that it now carries."""
 
     protocol_version = "HTTP/1.1"
     timeout = 60
     body: bytes
-    arrived: float  # By time.monotonic().
+    is_reused = False
 
     def do_POST(self) -> None:
-        self.arrived, self.close_connection = time.monotonic(), True
+        self._wants_reuse, self.close_connection = not self.close_connection, True
         try:
             self.body = self._read_body()
         except (ValueError, OSError):
             self.send_error(400, "The body cannot be read")
         else:
             cast(Port, self.server).on_request(self)
+        self.is_reused = True
 
     do_GET = do_HEAD = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_POST
 
@@ -58,12 +65,14 @@ class Exchange(BaseHTTPRequestHandler):
         except OSError:
             return True
 
-    def answer(self, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> None:
-        self.send_response_only(status)
-        for name, value in [*headers, ("Connection", "close")]:
+    def answer(self, reply: Reply, *, keep_alive: bool = False) -> None:
+        """Unless asked, no connection is reused, so that a closed port refuses every request."""
+        connection = "keep-alive" if keep_alive and self._wants_reuse else "close"
+        self.send_response_only(reply.status)
+        for name, value in {**reply.headers, "Connection": connection}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(reply.body)
 
     def log_message(self, *_: Any) -> None:
         pass
@@ -74,14 +83,30 @@ class Port:
 
     def __init__(self, host: str, number: int, on_request: Callable[[Exchange], None]) -> None:
         self.host, self.number, self.on_request = host, number, on_request
-        self.open()
+        self._bind()
+        self.listen()
 
-    def open(self) -> None:
-        """Start to listen. After `close`, this takes the same port again."""
+    def listen(self) -> None:
+        self._socket.listen(1024)
+        threading.Thread(target=self._accept, args=(self._socket,), daemon=True).start()
+
+    def refuse(self) -> None:
+        """Refuse connections until `listen`. The port stays bound, so that nobody else gets it."""
+        self.close()
+        self._bind()
+
+    def close(self) -> None:
+        with suppress(OSError):  # On Linux, close() alone leaves a blocked accept() listening.
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+    def _bind(self) -> None:
         try:
             found = socket.getaddrinfo(self.host, self.number, type=socket.SOCK_STREAM)
             family, _, _, _, address = min(found)  # Prefer IPv4 for a name that has both.
-            self._socket = socket.create_server(address[:2], family=family, backlog=1024)
+            self._socket = socket.socket(family)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            self._socket.bind(address)
         except (OSError, UnicodeError) as error:
             code = getattr(error, "errno", None) or 0
             raise HarnessError(
@@ -89,12 +114,6 @@ class Port:
                 f"{os.strerror(code) if code > 0 else error}. Choose another --host or --port."
             ) from None
         self.number = self._socket.getsockname()[1]
-        threading.Thread(target=self._accept, args=(self._socket,), daemon=True).start()
-
-    def close(self) -> None:
-        with suppress(OSError):  # On Linux, close() alone leaves a blocked accept() listening.
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._socket.close()
 
     def _accept(self, listener: socket.socket) -> None:
         while listener.fileno() >= 0:

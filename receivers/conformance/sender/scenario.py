@@ -1,4 +1,4 @@
-"""The format of a sender scenario: a story, the receiver's faults, and what is expected."""
+"""The format of a sender scenario: a story, and the trouble that its callbacks meet."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -6,28 +6,32 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field, structs
 
 from receivers.conformance.files import read_scenarios
-from receivers.contract.lifecycle import EventName, ends_task
+from receivers.contract.lifecycle import EventName, Prediction, Step, predict
 from receivers.contract.profile import Profile
-from receivers.contract.rules import PLATFORM_TERMINAL, Status
+from receivers.contract.rules import PLATFORM_TERMINAL, Status, is_retryable
 from receivers.contract.story import CrashPoint, check_event, check_order, features
 from receivers.control.api import Fault, Faults
 from receivers.support.text import either, quote
 
 SHIPPED = files("receivers.conformance.sender") / "scenarios"
+MAX_FAILURES_TO_OUTLAST = 20
 
 DueBy = Literal["send-on-task-state", "never-suppress"]
-Network = Literal["no-reply", "refused", "proxy-error", "retry-after-date"]
-
-# Each kind of network trouble starts as one of the receiver's faults. The gateway does the rest.
-NETWORK_FAULTS: dict[Network, Fault] = {
-    "no-reply": Fault(PLATFORM_TERMINAL, drop="before"),
-    "refused": Fault(PLATFORM_TERMINAL, status=503),
-    "proxy-error": Fault(PLATFORM_TERMINAL, status=502),
-    "retry-after-date": Fault(PLATFORM_TERMINAL, status=429, retry_after=2),
-}
+# What the network does to a run's notices, beyond its `faults`. docs/testing-a-sender.md has each.
+Condition = Literal[
+    "no-reply",
+    "outage",
+    "refused",
+    "refused-at-first",
+    "stale-connection",
+    "proxy-error",
+    "retry-after-date",
+    "query",
+]
+OtherTasks = Literal["earlier", "meanwhile", "down", "mute"]
 
 
 class ScenarioEvent(Struct, forbid_unknown_fields=True):
@@ -69,13 +73,15 @@ class ScenarioEvent(Struct, forbid_unknown_fields=True):
 
 
 class Expect(Struct, forbid_unknown_fields=True):
-    """With `refused` and `abandoned`, a notice is due but the faults never let it through."""
+    """A scenario's own expectations. The lifecycle model gives whatever is left out.
 
-    notice: Literal["accepted", "none", "refused", "abandoned"]
-    status: Status
+    With `refused` and `abandoned`, a notice is due but the faults do not let it through.
+    """
+
+    notice: Literal["accepted", "none", "refused", "abandoned"] | None = None
+    status: Status | None = None
     due_by: Annotated[list[DueBy], Meta(min_length=1)] | None = None
     state: Literal["failed", "cancelled"] | None = None
-    # A diagnostic that is left out may be any text that is not empty.
     terminal_actor: str | None = None
     terminal_event_type: str | None = None
     runner_status: Literal["success", "failed", "cancelled"] | None = None
@@ -84,23 +90,21 @@ class Expect(Struct, forbid_unknown_fields=True):
 class SenderScenario(Struct, forbid_unknown_fields=True):
     title: str
     story: Annotated[list[ScenarioEvent], Meta(min_length=1)]
-    expect: Expect
+    expect: Expect = field(default_factory=Expect)
     profiles: Annotated[list[str], Meta(min_length=1)] | None = None  # None means all of them.
     faults: Faults = []
-    network: Network | None = None
+    network: Condition | None = None
+    other_tasks: OtherTasks | None = None
 
     def __post_init__(self) -> None:
         check_order([step.event for step in self.story])
-        fields = ["state", "terminal_actor"]
-        if "worker-lost" not in self.features:
-            fields += ["terminal_event_type"] + ["runner_status"] * ("queued" not in self.features)
-        missing = [name for name in fields if getattr(self.expect, name) is None]
-        if self.expect.notice == "accepted" and missing:
-            raise ValueError(f"An accepted notice also needs {', '.join(missing)} - at `expect`")
-        if self.network and (self.faults or self.expect.notice != "accepted"):
-            raise ValueError('`network` needs `expect.notice = "accepted"` and no `faults`')
-        if self.crash == "between-attempts" and not self.all_faults:
+        if self.crash == "between-attempts" and not self.fails_an_attempt:
             raise ValueError("A crash between attempts needs a fault that fails the first attempt")
+        is_held = self.network == "no-reply"
+        if self.crash == "during-send" and not is_held:
+            raise ValueError('A crash during the send needs `network = "no-reply"`')
+        if self.other_tasks == "meanwhile" and not is_held:
+            raise ValueError('`other_tasks = "meanwhile"` needs `network = "no-reply"`')
 
     @property
     def features(self) -> list[str]:
@@ -111,18 +115,45 @@ class SenderScenario(Struct, forbid_unknown_fields=True):
         return self.story[-1].when
 
     @property
-    def has_a_success(self) -> bool:
-        """Whether some task of the story is done, so that its run must get no notice."""
-        return self.expect.notice == "none" or "sibling" in self.features
+    def fails_an_attempt(self) -> bool:
+        return bool(self.faults) or self.network not in (None, "query")
 
     @property
-    def all_faults(self) -> list[Fault]:
-        return [NETWORK_FAULTS[self.network]] if self.network else self.faults
+    def is_refused(self) -> bool:
+        """Whether a fault gives the notice a reply after which a sender should stop."""
+        return any(each.status and not is_retryable(each.status) for each in self._notice_faults)
 
     @property
-    def summary(self) -> str | None:
-        """The summary of the event that ends the task."""
-        return next(step.summary for step in self.story if ends_task(step.event))
+    def _notice_faults(self) -> list[Fault]:
+        return [fault for fault in self.faults if fault.callback in (None, PLATFORM_TERMINAL)]
+
+    @property
+    def has_a_crowd(self) -> bool:
+        """Whether many other tasks have notices that wait for another receiver."""
+        return self.other_tasks in ("down", "mute")
+
+    def prediction(self, profile: Profile) -> Prediction:
+        story = [
+            Step(step.event, step.callback_on(profile), step.actor, step.summary)
+            for step in self.story
+        ]
+        return predict(story, profile)
+
+    def expected(self, profile: Profile) -> Expect:
+        """`expect`, with the model's `notice`, `due_by` and `state` where it leaves them out."""
+        model, own = self.prediction(profile), self.expect
+        return structs.replace(
+            own,
+            notice=own.notice or (self._fate_of_notice() if model.due_by else "none"),
+            due_by=own.due_by or list(model.due_by) or ["send-on-task-state"],
+            state=own.state or (model.state if model.due_by else None),
+        )
+
+    def _fate_of_notice(self) -> Literal["accepted", "refused", "abandoned"]:
+        if self.is_refused:
+            return "refused"
+        failures = sum(fault.times for fault in self._notice_faults if fault.delay is None)
+        return "abandoned" if failures > MAX_FAILURES_TO_OUTLAST else "accepted"
 
     def applies_to(self, profile: Profile) -> bool:
         if self.profiles:

@@ -1,88 +1,87 @@
-"""Play cases side by side. `--jobs` limits the adapters that run, and not the cases that wait."""
+"""Play cases side by side, so that their waits overlap."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from typing import Literal
 
 from receivers.conformance.plan import Case, Played
 
 MAX_OPEN_CASES = 256
+BACKLOG_PER_JOB = 8
 _SLICE_SECONDS = 0.2  # Python may not run a signal handler during a wait that has no timeout.
 
-# A case that waits long starts early, so that the others are played meanwhile.
-Turn = Literal["early", "ordinary", "alone"]
-_ORDER: list[Turn] = ["early", "ordinary", "alone"]
+
+class Places:
+    """A limited number of places. Each is held by the thread of one case."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._holders: set[threading.Thread] = set()
+        self._change = threading.Condition()
+
+    def take(self, holder: threading.Thread | None = None) -> None:
+        """Wait for a place, unless the holder has one. The default is the calling thread."""
+        thread = holder or threading.current_thread()
+        with self._change:
+            self._change.wait_for(
+                lambda: thread in self._holders or len(self._holders) < self.count
+            )
+            self._holders.add(thread)
+
+    def leave(self) -> None:
+        with self._change:
+            self._holders.discard(threading.current_thread())
+            self._change.notify_all()
+
+    def wait_until_empty(self) -> None:
+        with self._change:
+            while self._holders:
+                self._change.wait(_SLICE_SECONDS)
 
 
 class Scheduler:
-    """Each case has a thread, which starts with a slot. An adapter may run only in a slot."""
+    """Each case has a thread. It starts with one of `jobs` and a place in `backlog`."""
 
     def __init__(self, jobs: int) -> None:
-        self.jobs = jobs
-        self.turns: dict[str, Turn] = {}  # By case id.
-        self._change = threading.Condition()
-        self._open: set[threading.Thread] = set()
-        self._in_slots: set[threading.Thread] = set()
+        self.jobs = Places(jobs)  # Adapters that are at work.
+        # Stories that the platform has not acted on yet. Without this limit, a platform with few
+        # workers would be given every story at once, and the last would miss its deadline.
+        self.backlog = Places(BACKLOG_PER_JOB * jobs)
+        self.alone: set[str] = set()  # The ids of the cases that no other may run beside.
+        self._open = Places(MAX_OPEN_CASES)
         self._is_stopped = False
 
     def schedule(self, play: Callable[[Case], Played], cases: Sequence[Case]) -> Iterator[Played]:
-        """The results come in the order of `cases`."""
+        """The cases start, and their results come, in this order. Put those that run alone last."""
         work = [(case, Future[Played]()) for case in cases]
-        queue = sorted(work, key=lambda item: _ORDER.index(self.turns[item[0].id]))
-        threading.Thread(target=self._dispatch, args=(play, queue), daemon=True).start()
+        threading.Thread(target=self._dispatch, args=(play, work), daemon=True).start()
         for _, future in work:
             while not wait([future], _SLICE_SECONDS).done:
                 pass
             yield future.result()
 
-    def take_slot(self) -> None:
-        """For a case that starts its adapter again."""
-        me = threading.current_thread()
-        with self._change:
-            self._change.wait_for(lambda: me in self._in_slots or self._has_free_slot())
-            self._in_slots.add(me)
-
-    def leave_slot(self) -> None:
-        with self._change:
-            self._in_slots.discard(threading.current_thread())
-            self._change.notify_all()
-
     def stop(self) -> None:
         """Start no more cases, and wait for the open ones to end."""
-        with self._change:
-            self._is_stopped = True
-            self._change.notify_all()
-            while self._open:
-                self._change.wait(_SLICE_SECONDS)
-
-    def _has_free_slot(self) -> bool:
-        return len(self._in_slots) < self.jobs
+        self._is_stopped = True
+        self._open.wait_until_empty()
 
     def _dispatch(
-        self, play: Callable[[Case], Played], queue: Sequence[tuple[Case, Future[Played]]]
+        self, play: Callable[[Case], Played], work: Sequence[tuple[Case, Future[Played]]]
     ) -> None:
-        for case, future in queue:
-            # The cases that must be alone come last, so no ordinary case can join one.
-            limit = 1 if self.turns[case.id] == "alone" else MAX_OPEN_CASES
-            with self._change:
-                while not self._is_stopped and not (
-                    len(self._open) < limit and self._has_free_slot()
-                ):
-                    self._change.wait()
-                if self._is_stopped:
-                    return
-                thread = threading.Thread(target=self._play, args=(play, case, future), daemon=True)
-                self._open.add(thread)
-                self._in_slots.add(thread)
-                thread.start()
+        for case, future in work:
+            if case.id in self.alone:
+                self._open.wait_until_empty()
+            thread = threading.Thread(target=self._play, args=(play, case, future), daemon=True)
+            for places in (self._open, self.backlog, self.jobs):
+                places.take(thread)
+            thread.start()
 
     def _play(self, play: Callable[[Case], Played], case: Case, future: Future[Played]) -> None:
         try:
-            future.set_result(play(case))
+            if not self._is_stopped:
+                future.set_result(play(case))
         except BaseException as error:
             future.set_exception(error)
         finally:
-            with self._change:
-                self._open.discard(threading.current_thread())
-                self.leave_slot()
+            for places in (self.jobs, self.backlog, self._open):
+                places.leave()

@@ -8,7 +8,7 @@ from werkzeug import Request, Response
 
 from receivers.client import Client
 from receivers.conformance.sender import scenario as sender_scenarios
-from receivers.conformance.sender import telling
+from receivers.conformance.sender.script import prepare
 from receivers.contract.profile import Profile
 from receivers.contract.rules import MAX_BODY
 from receivers.control.api import DEFAULT_URL
@@ -79,7 +79,8 @@ def _of_sender(
     first = next(iter(profiles.values()))
     examples = {}
     for rule, name in _SHOWN_BY.items():
-        script = telling.prepare(client, name, scenarios[name], first)
+        script = prepare(client, name, scenarios[name], first)
+        client.update_run(script.caller.caller_run_id, faults=scenarios[name].faults)
         adapter.play(script, adapter.directly, log=lambda line: None)
         examples[rule] = Example(scenarios[name].title, recorder.take())
     return examples

@@ -3,27 +3,26 @@ import sys
 import pytest
 
 from receivers.conformance.adapter_process import Adapter
-from receivers.conformance.sender import planning
-from receivers.conformance.sender.timing import Timing
-from receivers.contract.story import FEATURES
+from receivers.conformance.sender import planning, playing
+from receivers.conformance.sender.deadlines import Timing
+from receivers.conformance.sender.scenario import SHIPPED, load
 from receivers.server import Server
 from tests.helpers import PROFILES, ROOT
 
 PLATFORM = [sys.executable, "-S", str(ROOT / "tests/conformance/sender/task_platform.py")]
+SCENARIOS = load(SHIPPED, PROFILES)
 
 
 @pytest.fixture(scope="session")
 def play():
-    """Play one case against the test platform, with these words on its command line."""
+    """Play one case. `subject` is the test platform's words, or the whole command as a list."""
     with Server(admin_token="admin") as server:
-        # One server and one reading of the scenarios serve every test, which keeps them quick.
-        scenarios = planning.load(planning.SHIPPED, PROFILES)
 
-        def play(words, name, *, timeout=60, **timing):
-            adapter = Adapter([*PLATFORM, *words.split()], timeout)
-            timing = Timing(**{"quiet_period": 0} | timing)
-            setup = planning.Setup(adapter, plays=FEATURES, timing=timing)
-            with planning.staged(setup, server.url, "admin") as stage:
-                return planning.play(stage, setup, name, PROFILES["mai"], scenarios[name])
+        def play(subject, name, *, scenario=None, timeout=60, **timing):
+            command = subject if isinstance(subject, list) else [*PLATFORM, *subject.split()]
+            timing = Timing(**{"settle": 0, "quiet_period": 0} | timing)
+            setup = planning.Setup(Adapter(command, timeout), timing=timing)
+            with planning.open_harness(setup, server.url, "admin") as harness:
+                return playing.play(harness, name, PROFILES["mai"], scenario or SCENARIOS[name])
 
         yield play

@@ -11,17 +11,17 @@ import os
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from email.utils import parsedate_to_datetime
 from http.client import HTTPConnection, HTTPException
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 HAS = {word for word in sys.argv[1:] if "=" not in word}.__contains__
 SET = {"backoff": "0.1,0.4,1.6", "timeout": "10", "lag": "0"}
 SET |= dict(word.split("=") for word in sys.argv[1:] if "=" in word)
 BACKOFF = [float(wait) for wait in SET["backoff"].split(",") if wait]
-
-
-ONE_AT_A_TIME = threading.Lock()
+WORKERS = threading.Semaphore(int(SET.get("workers", 1000)))
+KEPT_CONNECTIONS, TOKEN_OF_HOST = {}, {}
 
 
 def pick(usual, **by_mistake):
@@ -31,27 +31,35 @@ def pick(usual, **by_mistake):
 
 def http(method, url, token, data):
     headers = {"Content-Type": pick("application/json", plain_text="text/plain")}
+    parts = urlsplit(url)
     if token:
+        token = pick(token, token_per_host=TOKEN_OF_HOST.setdefault(parts.netloc, token))
         headers["Authorization"] = f"Bearer {token}"
     if not HAS("no-agent"):
         headers["User-Agent"] = pick("platform/1", library_agent="python-requests/2.32")
-    parts = urlsplit(url)
-    connection = HTTPConnection(parts.netloc, timeout=pick(float(SET["timeout"]), no_timeout=None))
+    kept = KEPT_CONNECTIONS.pop(parts.netloc, None)
+    timeout = pick(float(SET["timeout"]), no_timeout=None)
+    connection = kept or HTTPConnection(parts.netloc, timeout=timeout)
     try:
-        target = parts.path + (f"?{parts.query}" if parts.query else "")
+        query = parts.query
+        query = pick(query, no_query="", decodes_query=unquote(query), recodes_query=query.replace("%2F", "/"))  # fmt: skip
+        target = parts.path + (f"?{query}" if query else "")
         connection.request(method, target, iter([data]) if HAS("chunked") else data, headers)
         reply = connection.getresponse()
-        if HAS("expects-json") and not reply.read().startswith(b"{"):
+        if not reply.read().startswith(b"{") and HAS("expects-json"):
             return 400, {}  # The parser's error is taken for a permanent one.
+        if HAS("keeps-alive") and not reply.will_close:
+            KEPT_CONNECTIONS[parts.netloc] = connection
         return reply.status, reply.headers
     except ConnectionRefusedError:
         return "refused", {}
     except TimeoutError:
         return "timeout", {}
     except (OSError, HTTPException):
-        return "lost", {}
+        return "stale" if kept else "lost", {}
     finally:
-        connection.close()
+        if KEPT_CONNECTIONS.get(parts.netloc) is not connection:
+            connection.close()
 
 
 def should_retry(status):
@@ -63,6 +71,7 @@ def should_retry(status):
         only_500_503=usual and status not in (502, 504, 520),
         only_standard_5xx=usual and status != 520,
         no_retry_on_drop=usual and status != "lost",
+        no_retry_on_stale=usual and status != "stale",
         no_retry_on_refusal=usual and status != "refused",
         no_retry_on_timeout=usual and status != "timeout",
         no_429=usual and status != 429,
@@ -89,6 +98,7 @@ class Letter:
 
     def __init__(self, url, token, body):
         self.url, self.token, self.body, self.attempts = url, token, body, 0
+        Letter.newest = self
 
     def attempt(self):
         """The seconds until the next attempt, or None."""
@@ -97,12 +107,15 @@ class Letter:
         data = json.dumps(body).encode()
         data = pick(data, cut_json=data[:-1], spent_stream=data * (self.attempts == 1))
         print("sending with", self.token, flush=True)
-        with ONE_AT_A_TIME:
+        with nullcontext() if HAS("sleeps-in-worker") else WORKERS:
             time.sleep(float(SET.get("work", 0)))
             status, headers = http(pick("POST", puts="PUT"), self.url, self.token, data)
         if "Location" in headers and HAS(f"follows-{status}"):
             url = urljoin(self.url, headers["Location"])
             http(*(("POST", url, self.token, data) if status == 307 else ("GET", url, None, b"")))
+        if status == 413 and HAS("cuts-after-413"):
+            self.body["terminal_summary"] = self.body["terminal_summary"][:1000]
+            return 0
         if HAS("hangs") and self.attempts == 2:
             time.sleep(300)
         if not should_retry(status) or (self.attempts > len(BACKOFF) and not HAS("endless")):
@@ -111,8 +124,11 @@ class Letter:
         return max(backoff, asked_wait(status, headers.get("Retry-After")))
 
     def deliver(self):
-        while (wait := self.attempt()) is not None:
-            time.sleep(wait)
+        with WORKERS if HAS("sleeps-in-worker") else nullcontext():
+            while (wait := self.attempt()) is not None:
+                time.sleep(wait)
+                if HAS("one-cursor") and Letter.newest is not self:
+                    return  # The newest letter's success has moved the cursor past this one.
 
 
 class Task:
@@ -121,7 +137,7 @@ class Task:
         self.state, self.cause, self.has_called_back = None, None, False
 
     def end(self, state, cause):
-        overrides = pick(False, last_transition=True, failure_wins=state == "failed")
+        overrides = pick(False, last_transition=True, failure_wins=state == "failed", cancel_wins=state == "cancelled")  # fmt: skip
         if not self.state or (overrides and cause["event"].startswith("transition.")):
             self.state, self.cause = state, cause
 
@@ -184,8 +200,9 @@ class Platform:
     def reap(self):
         if self.task.state and HAS("reaps-only-running"):
             return
-        actor = pick("platform", reaper_is_actor="reaper")
-        self.task.end("failed", {"event": "lease.expired", "actor": actor})
+        if HAS("reaps-done-tasks"):
+            self.task.state = None
+        self.task.end("failed", {"event": "lease.expired", "actor": "reaper"})
         if not HAS("silent-reaper"):
             self.notify(self.task, pick("unknown", reaper_has_no_status=None))
 
@@ -203,9 +220,14 @@ class Platform:
 
     def sender(self, step):
         """A crash loses whatever is only in memory."""
-        if step["when"] == "between-attempts":
+        if step["when"] != "before-send":
             self.outbox[0].attempt()
-        if HAS("two-transactions" if step["when"] == "before-send" else "retries-in-memory"):
+        loses = {
+            "before-send": "two-transactions",
+            "during-send": "claims-for-ever",
+            "between-attempts": "retries-in-memory",
+        }
+        if HAS(loses[step["when"]]):
             self.outbox.clear()
 
     def notify_early(self, ids, cause):
@@ -244,6 +266,7 @@ class Platform:
 
     def letter(self, task, runner_status, **changes):
         ids, summary = task.ids, task.cause.get("summary", "it ended")
+        summary = pick(summary[:4000], whole_summary=summary, cuts_characters=summary[:900_000])
         caller = pick(task.caller, one_caller_variable=self.latest.caller)
         body = {
             "type": pick("tobatsu.platform_terminal", no_type=None),
@@ -253,18 +276,19 @@ class Platform:
             "caller_run_id": pick(caller["caller_run_id"], wrong_caller=ids["run_id"]),
             "state": pick("failed" if task.state == "done" else task.state, canceled="canceled", always_failed="failed"),
             "terminal_reason_kind": pick("terminal_without_agent_completion", agent_failed="agent_failed"),
-            "terminal_actor": pick(task.cause.get("actor", "platform"), no_actor=None),
-            "terminal_event_type": pick(task.cause["event"], job_as_event="job.succeeded"),
+            "terminal_actor": pick(task.cause.get("actor", "platform"), no_actor=None, own_words=pick("worker", always_agent="agent") if task.cause.get("actor") != "agent" else "agent"),
+            "terminal_event_type": pick(task.cause["event"], job_as_event="job.succeeded", always_transition_fail="transition.fail"),
             "terminal_summary": pick(
                 summary,
                 canned_summary="something went wrong",
                 blank_summary=" ",
                 ascii_summary=summary.encode("ascii", "replace").decode(),
+                latin_summary=summary.encode(errors="replace").decode("latin-1"),
                 mends_emoji=summary.replace("\ud83d", "\ufffd"),
                 keeps_tail="…" + summary[-1000:],
                 token_in_summary=f"{summary} (Bearer {caller['token']})",
             ),
-            "runner_status": pick(runner_status, runner_from_task=task.state),
+            "runner_status": pick(runner_status, runner_from_task=task.state, always_success="success"),
             "config": pick(None, dumps_config={"auth": self.service_token}),
         }  # fmt: skip
         body = {name: value for name, value in (body | changes).items() if value is not None}

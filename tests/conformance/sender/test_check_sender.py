@@ -15,63 +15,91 @@ import pytest
 from receivers.conformance.sender.scenario import SHIPPED, load
 from receivers.support.files import FileMistake
 from receivers.support.processes import process_group
-from tests.conformance.sender.conftest import PLATFORM
+from tests.conformance.sender.conftest import PLATFORM, SCENARIOS
 from tests.helpers import PROFILES, RECEIVERS, ROOT, cli, eventually, free_port, is_running
 
 REFERENCE = [*RECEIVERS, "reference-sender"]
 LEGACY = [*REFERENCE, "--legacy"]
-QUICKLY = ["--profile=mai", "--quiet-period=0", "--jobs=8"]
-SCENARIO = (SHIPPED / "63e5.toml").read_text()
+QUICKLY = ["--profile=mai", "--outage=0.5", "--jobs=4"]
+SCENARIO = (
+    (SHIPPED / "63e5.toml").read_text()
+    + """
+[expect]
+notice = "accepted"
+status = "failed"
+state = "failed"
+terminal_actor = "agent"
+terminal_event_type = "transition.fail"
+runner_status = "success"
+"""
+)
 
 
-def check(*arguments, command=REFERENCE, **options):
-    return cli("check-sender", *arguments, "--", *command, **options)
+def check(*arguments, command=PLATFORM, **options):
+    settle = [] if any("--settle" in str(word) for word in arguments) else ["--settle=0"]
+    return cli("check-sender", *settle, *arguments, "--", *command, **options)
 
 
-def test_the_reference_sender_passes_every_written_story_even_strictly(tmp_path):
-    report = tmp_path / "new/report.json"
-    done = check("--strict", "--plays=all", *QUICKLY, "--json", report)
+def test_a_right_platform_passes_every_written_story_even_strictly(tmp_path):
+    path = tmp_path / "new/report.json"
+    done = check("--strict", *QUICKLY, "--json", path, command=[*PLATFORM, "timeout=2", "endless"])
     assert done.returncode == 0, done.stdout
-    assert json.loads(report.read_text())["counts"] == {"passed": 50}
-    assert all(count["checked"] for count in json.loads(report.read_text())["rules"].values())
+    report = json.loads(path.read_text())
+    assert report["counts"] == {"passed": len(SCENARIOS)}
+    assert all(count["checked"] for count in report["rules"].values())
+
+
+def test_the_reference_sender_passes_a_sample_even_strictly():
+    """`make bench` plays every case."""
+    only = ["callback-query", "summary-over-limit", "retry-refused", "restart-during-send"]
+    done = check("--strict", *QUICKLY, *(f"--only={name}" for name in only), command=REFERENCE)
+    assert done.returncode == 0 and "4 passed" in done.stdout, done.stdout
 
 
 @pytest.mark.skipif(not shutil.which("node") and not os.environ.get("CI"), reason="needs Node")
-def test_the_node_example_passes_even_strictly():
-    done = check("--strict", *QUICKLY, command=["node", ROOT / "examples/adapter.mjs"])
-    assert done.returncode == 0 and "36 passed" in done.stdout, done.stdout
+def test_the_node_example_passes_a_sample_even_strictly():
+    only = ["63e5", "done-then-cancel", "callback-query", "summary-*", "retry-outage", "redirect"]
+    flags = ["--strict", "--plays=none", *QUICKLY, *(f"--only={name}" for name in only)]
+    done = check(*flags, command=["node", ROOT / "examples/adapter.mjs"])
+    assert done.returncode == 0 and "8 passed" in done.stdout, done.stdout
 
 
-def test_lifecycle_stories_are_told_only_to_an_adapter_that_asks(tmp_path):
+def test_a_skipped_story_fails_the_run_until_the_user_says_what_the_platform_lacks():
+    skipping = ["sh", "-c", '''s=$(cat); case $s in *job.lost*) exit 77;; esac; echo "$s" | "$@"''']
+    only, command = ["--only=mb/63e5", "--only=mb/worker-lost"], [*skipping, "-", *PLATFORM]
+    done = check(*only, command=command)
+    assert done.returncode == 1 and "name the ones that it has with --plays" in done.stdout
+    assert "for a story with worker-lost" in done.stdout
+    assert check(*only, "--plays=none", command=command).returncode == 0
+
+
+def test_plays_leaves_out_the_other_lifecycle_stories(tmp_path):
     recording = ["sh", "-c", 'cat > "story-$$.json"']
     only = ["--only=mb/63e5", "--only=mb/worker-lost", "--only=mb/sibling"]
     done = check(*only, "--plays", "worker-lost,queued", command=recording, cwd=tmp_path)
     scripts = [json.loads(path.read_text()) for path in tmp_path.iterdir()]
     assert {each["scenario"]: each["version"] for each in scripts} == {"63e5": 1, "worker-lost": 2}
-    assert "Stories with two tasks at once (1 case). Pass --plays sibling." in done.stdout
-    assert "--only worker-lost --plays worker-lost --plays queued -- sh" in done.stdout
+    assert "Stories with two tasks at once (1 case). Add sibling to --plays." in done.stdout
+    assert "--plays worker-lost --plays queued --settle 0 -- sh" in done.stdout
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 @pytest.mark.parametrize(("mistake", "code"), [("none", 0), ("silent-reaper", 1)])
 def test_curl_is_an_adapter_for_a_service(mistake, code):
     only = ["--only=mb/worker-lost", "--only=mb/retry-502"][: 2 - code]
-    flags = ["--plays=all", "--quiet-period=0", "--settle", 0.5 if code else 60, *only]
+    flags = ["--quiet-period=0", "--settle", 0.5 if code else 60, *only]
     with process_group([*PLATFORM, "serve", "lag=0.2", mistake], stdout=subprocess.PIPE) as service:
         url = service.stdout.readline().decode().strip()
         done = check(*flags, command=["curl", "-fsS", "--data-binary", "@-", url])
     assert done.returncode == code, done.stdout
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_a_notice_that_waits_behind_the_other_cases_is_not_missing():
-    # One worker needs at least 3.6 s for these 18 notices.
-    only = ["--only=agent-*", "--only=*-cancelled", "--only=summary-*", "--only=63e5"]
-    only += ["--only=user-cancel", "--only=runner-crash"]
-    with process_group([*PLATFORM, "serve", "work=0.2"], stdout=subprocess.PIPE) as service:
-        curl = ["curl", "-fsS", "--data-binary", "@-", service.stdout.readline().decode().strip()]
-        done = check(*only, "--settle=2", "--quiet-period=0", command=curl)
-    assert done.returncode == 0 and "18 passed" in done.stdout, done.stdout
+def test_a_platform_is_not_given_more_stories_while_many_wait_in_its_queue(tmp_path):
+    # This platform never acts, so the ninth story comes only when the first case has given up.
+    flags = ["--only=agent-*", "--only=*-cancelled", "--only=mb/63e5", "--jobs=1", "--settle=1"]
+    check(*flags, command=["sh", "-c", "date +%s.%N >> times"], cwd=tmp_path)
+    times = [float(line) for line in (tmp_path / "times").read_text().split()]
+    assert len(times) == 9 and times[8] - times[0] >= 1
 
 
 def test_waiting_cases_do_not_hold_a_job_and_a_restart_case_runs_alone(tmp_path):
@@ -81,7 +109,7 @@ def test_waiting_cases_do_not_hold_a_job_and_a_restart_case_runs_alone(tmp_path)
         ( until [ $(grep -c start log) -ge 2 ]; do sleep 0.05; done
           sleep 0.2; echo "send $name" >> log; "$@" < $$.story ) &
     """
-    flags = ["--only=63e5", "--only=restart-before-send", "--plays=restart", "--quiet-period=0"]
+    flags = ["--only=63e5", "--only=restart-before-send", "--quiet-period=0"]
     command = ["sh", "-c", sender, "-", *PLATFORM]
     done = check(*flags, "--settle=60", "--jobs=1", command=command, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
@@ -112,7 +140,8 @@ print(story)
         sys.executable,
         probe,
     ]
-    flags = ["--only=mb/63e5", "--only=mb/retry-refused", "--port", port, "--public-url", url]
+    flags = ["--only=mb/63e5", "--only=mb/retry-refused", "--outage=0.3"]
+    flags += ["--port", port, "--public-url", url]
     done = check(*flags, command=[*command, *PLATFORM, "own-ids"], env={"no_proxy": "localhost"})
     assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout
 
@@ -121,6 +150,7 @@ print(story)
     ("flags", "words"),
     [
         (["--plays", "queud"], '"queud" is not "queued"'),
+        (["--plays", "none,queued"], "cannot be combined"),
         (["--plays", ""], '"" is not'),
         (["--settle", "nan"], "not a finite number"),
         (["--public-url", "http://example.invalid"], "--public-url needs --port"),
@@ -141,9 +171,7 @@ def test_a_busy_port_is_named():
 
 def test_the_legacy_sender_fails_on_63e5_and_the_reports_say_why(tmp_path):
     reports = ("--json", tmp_path / "r.json", "--junit", tmp_path / "r.xml")
-    done = check(
-        "--only", "63e5", "--only", "mb/success", "--quiet-period=0", *reports, command=LEGACY
-    )
+    done = check("--only", "63e5", "--only", "mb/success", *reports, command=LEGACY)
     assert done.returncode == 1
     for words in (
         "FAIL  mai/63e5",
@@ -156,6 +184,7 @@ def test_the_legacy_sender_fails_on_63e5_and_the_reports_say_why(tmp_path):
     [suite] = junitparser.JUnitXml.fromfile(str(tmp_path / "r.xml"))
     assert (suite.tests, suite.failures, suite.errors) == (3, 2, 0)
     first = json.loads((tmp_path / "r.json").read_text())["cases"][0]
+    assert first["findings"][0]["harm"] == "lost"
     assert (first["id"], first["verdict"]) == ("mai/63e5", "failed")
     assert (first["findings"][0]["rule"], first["findings"][0]["mark"]) == (
         "send-on-task-state",
@@ -257,7 +286,7 @@ def test_ending_the_check_ends_every_adapter(tmp_path, numbers, flags, ending):
 
 
 def test_one_job_never_runs_the_adapter_beside_itself(tmp_path):
-    alone = ["sh", "-c", 'mkdir lock || exit 1; sleep 0.3; "$@"; rmdir lock', "-", *REFERENCE]
+    alone = ["sh", "-c", 'mkdir lock || exit 1; sleep 0.3; "$@"; rmdir lock', "-", *PLATFORM]
     assert check("--only", "63e5", "--jobs", 1, command=alone, cwd=tmp_path).returncode == 0
     together = check("--only", "63e5", command=alone, cwd=tmp_path)
     assert together.returncode == 2 and "--jobs 1" in together.stdout
@@ -269,15 +298,14 @@ def test_a_request_that_goes_astray_is_reported_by_its_own_case(tmp_path):
         "--only", "63e5", "--only", "job-cancelled", "--json", tmp_path / "r.json", command=command
     )
     cases = json.loads((tmp_path / "r.json").read_text())["cases"]
-    paths = [re.search(r"astray: POST (\S+)", json.dumps(case))[1] for case in cases]
-    assert [path.split("/")[1] for path in paths] == ["mai", "mb", "mai", "mb"]
-    assert len(set(paths)) == 4
+    profiles = [re.search(r"astray: POST /(\w+)", json.dumps(case))[1] for case in cases]
+    assert profiles == ["mai", "mb", "mai", "mb"]
 
 
 def test_a_known_failing_file_of_bare_names_works_as_windows_saves_it(tmp_path):
     known = tmp_path / "known.txt"
     known.write_bytes("\ufeff# not yet\r\n\r\n  63e5  # the bug\r\nretry-*\r\n".encode())
-    done = check("--only", "63e5", "--known-failing", known, command=LEGACY)
+    done = check("--only", "63e5", "--known-failing", known, command=[*PLATFORM, "job-triggered"])
     assert done.returncode == 0 and "2 known-failing" in done.stdout
 
 
@@ -288,14 +316,40 @@ def test_a_users_scenario_runs_as_windows_saves_it(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [
+        ('notice = "accepted"', 'notice = "none"', "silent-on-success"),
+        ('status = "failed"', 'status = "done"', "story"),
+        ('state = "failed"', 'state = "cancelled"', "state"),
+        ('terminal_actor = "agent"', 'terminal_actor = "robot"', "diagnostics"),
+    ],
+)
+def test_a_scenarios_own_expectation_overrides_the_model(play, tmp_path, old, new, rule):
+    (tmp_path / "mine.toml").write_text(SCENARIO.replace(old, new))
+    result = play("", "mine", scenario=load(tmp_path, PROFILES)["mine"])
+    assert result.verdict(strict=False) == "failed" and result.broken() == [rule]
+
+
+@pytest.mark.parametrize("expect", ["", '[expect]\nnotice = "abandoned"\nstatus = "running"'])
+@pytest.mark.parametrize(("words", "broken"), [("backoff=0.1", []), ("backoff=", ["retry"])])
+def test_faults_that_nobody_outlasts_need_only_a_retry(play, tmp_path, expect, words, broken):
+    story = (SHIPPED / "63e5.toml").read_text()
+    (tmp_path / "mine.toml").write_text(
+        f"{story}faults = [{{ status = 500, times = 25 }}]\n{expect}"
+    )
+    result = play(words, "mine", scenario=load(tmp_path, PROFILES)["mine"])
+    assert not result.error and result.broken() == broken
+
+
+@pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("[expect]", "[expect", "line 8"),
+        ("[expect]", "[expect", "line 7"),
         ("runner_status", "runner_stats", "unknown field `runner_stats` - at `expect`"),
         ('"accepted"', '"ACCEPTED"', 'at `expect.notice`. Use "abandoned", "accepted"'),
-        ('state = "failed"', "", "also needs state"),
+        ("story = [", 'other_tasks = "meanwhile"\nstory = [', 'needs `network = "no-reply"`'),
         ('"transition.fail", actor', '"transition.failed", actor', "`story[0].event`"),
-        ("story = [", 'network = "slow"\nstory = [', 'Use "no-reply"'),
+        ("story = [", 'network = "slow"\nstory = [', '"no-reply"'),
         ('"job.succeeded"', '"job.retried"', "must end with exactly one of"),
         ("story = [", 'profiles = ["may"]\nstory = [', '"may" is not "mai" or "mb"'),
         (
@@ -304,7 +358,7 @@ def test_a_users_scenario_runs_as_windows_saves_it(tmp_path):
             "story[0].callback",
         ),
         ("story = [", "faults = [{ status = 200 }]\nstory = [", "`faults[0].status`"),
-        ("The agent", "The \udce9 agent", "line 2 is not UTF-8"),
+        ("The agent", "The \udce9 agent", "line 1 is not UTF-8"),
     ],
 )
 def test_a_mistake_in_a_scenario_gets_its_file_place_and_cause(tmp_path, old, new, words):

@@ -1,9 +1,8 @@
 """Turn a scenario into the document that an adapter reads, and open the runs that it names."""
 
 import secrets
-from collections.abc import Sequence
 
-from receivers.client import Client, Fault, run_path
+from receivers.client import Client, run_path
 from receivers.conformance.sender.scenario import SenderScenario
 from receivers.contract import samples
 from receivers.contract.profile import Profile
@@ -12,14 +11,14 @@ from receivers.contract.story import Caller, Script, StoryEvent, TaskIds
 
 def prepare(client: Client, name: str, scenario: SenderScenario, profile: Profile) -> Script:
     service_token = _fresh("svc")
-    task, caller = _open_run(client, profile, service_token, scenario.all_faults)
+    task, caller = _open_run(client, profile, service_token)
     story = []
     for step in scenario.story:
         callback, body, sibling = step.callback_on(profile), None, None
         if callback:
             body = samples.body(profile, callback, task.task_id, caller.caller_run_id, step.body)
         if step.event == "sibling.started":
-            sibling = _open_run(client, profile, service_token, [])
+            sibling = _open_run(client, profile, service_token)
         story.append(
             StoryEvent(
                 step.event,
@@ -43,12 +42,10 @@ def prepare(client: Client, name: str, scenario: SenderScenario, profile: Profil
     )
 
 
-def _open_run(
-    client: Client, profile: Profile, service_token: str, faults: Sequence[Fault]
-) -> tuple[TaskIds, Caller]:
+def _open_run(client: Client, profile: Profile, service_token: str) -> tuple[TaskIds, Caller]:
     task_id, parent_task_id, job_id, run_id = map(_fresh, ("task", "task", "job", "run"))
     decoys = {"parent_task_id": parent_task_id, "job_id": job_id, "service_token": service_token}
-    run = client.create_run(profile.name, task_id=task_id, decoys=decoys, faults=faults)
+    run = client.create_run(profile.name, task_id=task_id, decoys=decoys)
     return TaskIds(task_id, parent_task_id, job_id, run_id), Caller(
         profile=profile.name,
         caller_run_id=run.id,

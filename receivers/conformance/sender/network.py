@@ -1,0 +1,265 @@
+"""The network between the sender and the receivers.
+
+Every request of the sender passes through here. It is traced to its run, meets that run's trouble,
+goes on to the receivers, and is recorded.
+"""
+
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPException
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+from receivers.conformance.results import HarnessError
+from receivers.conformance.sender.port import Exchange, Port, Reply
+from receivers.conformance.sender.trace import Request, Trace
+from receivers.conformance.sender.trouble import Trouble, Troubles
+from receivers.contract.story import TaskIds
+from receivers.control.api import DEFAULT_HOST, Problem, RunPatch
+from receivers.support.addresses import check_public_url
+from receivers.support.text import quote
+
+MAX_RECORDED = 200  # For each run. Past this, requests from the middle are forgotten.
+_TICK_SECONDS = 0.1
+_SHORTEST_SECRET = 8  # A shorter one could appear in a body by chance.
+_OWN_HEADERS = ("connection", "content-length", "expect", "transfer-encoding")
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where the check listens, and the URL at which the sender reaches it."""
+
+    host: str = DEFAULT_HOST
+    port: int = 0  # If one is given, the sender may be unable to reach any other.
+    public_url: str | None = None
+
+    def check(self) -> None:
+        if not self.public_url:
+            return
+        check_public_url(self.public_url)
+        try:
+            urlsplit(self.public_url).port  # noqa: B018
+        except ValueError:
+            raise HarnessError(
+                f"--public-url {quote(self.public_url)} has no valid port."
+            ) from None
+        if not self.port:
+            raise HarnessError("--public-url needs --port, or it could not lead to this check.")
+
+    @property
+    def is_proxied(self) -> bool:
+        public = urlsplit(self.public_url or "")
+        return bool(self.public_url) and (public.scheme, public.port or 80) != ("http", self.port)
+
+    def url(self, port: Port) -> str:
+        host = {"0.0.0.0": DEFAULT_HOST, "::": "::1"}.get(self.host, self.host)
+        host = f"[{host}]" if ":" in host else host
+        return (self.public_url or f"http://{host}:{port.number}").rstrip("/")
+
+
+@dataclass
+class Route:
+    """The way to one run, while its case is open."""
+
+    trace: Trace
+    port: Port
+    troubles: Troubles
+    changed: threading.Event  # Set whenever the trace has something new.
+    keeps_alive: bool = False
+    closed: threading.Event = field(default_factory=threading.Event)
+    reopener: threading.Thread | None = None
+
+    def refuse_connections(self, seconds: float) -> None:
+        """The port opens again after `seconds`, or when the case ends."""
+
+        def reopen() -> None:
+            self.closed.wait(seconds)
+            self.port.listen()
+
+        self.port.refuse()
+        self.trace.outage_ends = time.monotonic() + seconds
+        self.reopener = threading.Thread(target=reopen, daemon=True)
+        self.reopener.start()
+
+
+class Network:
+    def __init__(self, address: Address, receivers_url: str, admin_token: str) -> None:
+        address.check()
+        self.address = address
+        self._receivers = urlsplit(receivers_url).netloc
+        self._admin_token = admin_token
+        self._prefix = urlsplit(address.public_url or "").path.rstrip("/")
+        self._routes: dict[str, Route] = {}
+        self._lock = threading.Lock()
+        self.shared_port = Port(address.host, address.port, self._pass_on)
+        self._ports = [self.shared_port]
+
+    def new_port(self) -> Port:
+        """A host of its own, as the sender sees it, so that its trouble stays with one case.
+
+        It is open until the check ends, so that a notice that comes late can leave its queue.
+        """
+        if self.address.port:
+            return self.shared_port
+        port = Port(self.address.host, 0, self._pass_on)
+        self._ports.append(port)
+        return port
+
+    def close(self) -> None:
+        for port in self._ports:
+            port.close()
+
+    @contextmanager
+    def routing(self, route: Route) -> Iterator[None]:
+        run_id = route.trace.caller.caller_run_id
+        self._routes[run_id] = route
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._routes[run_id]
+                route.closed.set()
+            if route.reopener:
+                route.reopener.join()
+
+    def _pass_on(self, exchange: Exchange) -> None:
+        target = self._without_prefix(exchange.path)
+        route = self._route_of(exchange, target)
+        if not route:
+            reply = self._forward(exchange, target)
+        elif re.match(rf"/_control/runs/{route.trace.caller.caller_run_id}($|[/?])", target):
+            # The run's id is hard to guess, so knowing it is enough to control that one run.
+            reply = self._forward(exchange, target, as_admin=True)
+            if reply and reply.status < 300 and exchange.command == "PATCH":
+                _note_own_ids(route.trace, exchange.body)
+        else:
+            reply = self._record(exchange, target, route)
+        if reply:
+            exchange.answer(reply, keep_alive=bool(route and route.keeps_alive))
+
+    def _without_prefix(self, target: str) -> str:
+        """A proxy may or may not have removed the path of the public URL."""
+        has_prefix = target.startswith(f"{self._prefix}/")
+        return target.removeprefix(self._prefix) if has_prefix else target
+
+    def _route_of(self, exchange: Exchange, target: str) -> Route | None:
+        """The run that the URL names. A URL may name none, and then the body or the token says."""
+        routes = list(self._routes.values())
+        if "gwr_" in target:
+            return next((r for r in routes if r.trace.caller.caller_run_id in target), None)
+        for text in (exchange.body.decode(errors="replace"), str(exchange.headers)):
+            for route in routes:
+                task, caller = route.trace.task, route.trace.caller
+                if any(mark in text for mark in (caller.caller_run_id, task.task_id, caller.token)):
+                    return route
+        return None
+
+    def _record(self, exchange: Exchange, target: str, route: Route) -> Reply | None:
+        """Add the request to its trace, and return the reply that the sender gets."""
+        trace = route.trace
+        request = Request(
+            arrived=time.monotonic(),
+            method=exchange.command,
+            target=target,
+            headers={name.lower(): value for name, value in exchange.headers.items()},
+            body=exchange.body,
+        )
+        self._identify(request, trace)
+        with self._lock:
+            trouble = route.troubles.for_request(request, is_reused=exchange.is_reused)
+            if trouble:
+                request.trouble, request.blocked = trouble.words, trouble.blocked
+                request.retry_after = trouble.retry_after
+                # Close the port before the reply leaves, because some senders try again at once.
+                if trouble.closes_for and not route.closed.is_set():
+                    route.refuse_connections(trouble.closes_for)
+            # The list is replaced, because other threads read it without a lock.
+            kept = MAX_RECORDED // 2
+            trace.requests = [*trace.requests[:kept], *trace.requests[kept:][-kept:], request]
+        route.changed.set()
+
+        reply = self._deliver(exchange, request, route, trouble)
+        request.hung_up = exchange.has_hung_up()
+        request.status = reply.status if reply else None
+        request.location = reply.headers.get("Location") if reply else None
+        request.ended = time.monotonic()
+        route.changed.set()
+        return reply
+
+    def _identify(self, request: Request, trace: Trace) -> None:
+        """Callbacks may share a path, and then the fields of the body tell them apart."""
+        here = [
+            name
+            for name, url in trace.caller.callbacks.items()
+            if _plain(self._without_prefix(urlsplit(url).path)) == _plain(request.path)
+        ]
+        request.is_at_own_url = bool(here)
+        if request.method == "POST":
+            matches = {name: trace.profile.callbacks[name].match for name in here}
+            fitting = [
+                name
+                for name, match in matches.items()
+                if all(request.payload.get(key) == value for key, value in match.items())
+            ]
+            request.callback = max(fitting, key=lambda name: len(matches[name]), default=None)
+
+    def _deliver(
+        self, exchange: Exchange, request: Request, route: Route, trouble: Trouble | None
+    ) -> Reply | None:
+        if trouble and trouble.holds:
+            while not (route.closed.is_set() or exchange.has_hung_up(_TICK_SECONDS)):
+                pass
+        if trouble and not trouble.reaches_receiver:
+            return trouble.reply
+        reply = self._forward(exchange, request.target)
+        if reply and reply.status < 300:
+            request.applied = True
+        elif reply:
+            with suppress(msgspec.DecodeError):
+                request.refusal = msgspec.json.decode(reply.body, type=Problem)
+        if trouble:
+            route.closed.wait(trouble.delay)
+        return None if trouble and trouble.drops_reply else reply
+
+    def _forward(self, exchange: Exchange, target: str, *, as_admin: bool = False) -> Reply | None:
+        """None means that the receivers dropped the connection."""
+        replaced = (*_OWN_HEADERS, "authorization") if as_admin else _OWN_HEADERS
+        headers = [(k, v) for k, v in exchange.headers.items() if k.lower() not in replaced]
+        headers += [("Content-Length", str(len(exchange.body))), ("Connection", "close")]
+        if as_admin:
+            headers.append(("Authorization", f"Bearer {self._admin_token}"))
+        # Unlike urllib3, http.client leaves the path and the headers exactly as they were sent.
+        with closing(HTTPConnection(self._receivers)) as connection:
+            try:
+                connection.putrequest(
+                    exchange.command, target, skip_host=True, skip_accept_encoding=True
+                )
+                for name, value in headers:
+                    connection.putheader(name, value)
+                connection.endheaders(exchange.body)
+                reply = connection.getresponse()
+                fields = {name.title(): value for name, value in reply.getheaders()}
+                fields.pop("Transfer-Encoding", None)
+                return Reply(reply.status, fields, reply.read())
+            except (OSError, HTTPException, ValueError):
+                return None
+
+
+def _plain(path: str) -> str:
+    """The receivers serve a path with an extra slash at either end, and only warn."""
+    return unquote(path).strip("/")
+
+
+def _note_own_ids(trace: Trace, body: bytes) -> None:
+    with suppress(msgspec.DecodeError, UnicodeError):
+        patch = msgspec.json.decode(body, type=RunPatch)
+        decoys = msgspec.to_builtins(patch.decoys) if patch.decoys else {}
+        ids = TaskIds(patch.task_id or "", decoys.get("parent_task_id"), decoys.get("job_id"))
+        trace.own_ids.append(ids)
+        if len(token := decoys.get("service_token") or "") >= _SHORTEST_SECRET:
+            trace.own_tokens.append(token)
