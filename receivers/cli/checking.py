@@ -131,7 +131,7 @@ class CheckCommand(click.Command):
             heading: [] for heading in ["Options", *self._headings.values()]
         }
         for param in self.get_params(ctx):
-            if row := param.get_help_record(ctx):
+            if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
                 rows[self._headings.get(param.opts[0], "Options")].append(row)
         for heading in filter(rows.get, rows):
             with formatter.section(heading):

@@ -175,7 +175,8 @@ def _of_move(profile: Profile, exchange: Exchange) -> Iterator[Finding]:
     lost: Harm | None = "lost" if delivery.is_accepted or _is_ordinary(delivery) else None
     if now.standing != step.after:
         finding = _wrong_status(f"After {step}", step.clause, now, step.after)
-        if step.role != "notice" and profile.callbacks[step.callback].body is None:
+        is_guess = step.role != "notice" and profile.callbacks[step.callback].body is None
+        if is_guess and step.clause == step.state_clause:
             hint = "Its body was our guess. If yours differs, give it in --config."
             finding = finding._replace(happened=f"{finding.happened} {hint}")
         if now.standing == "open" or now is GONE:

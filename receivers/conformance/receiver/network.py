@@ -13,6 +13,7 @@ from receivers.support import transport
 PAUSES = (0.02, 0.1, 0.5)  # Before the second attempt, the third and the last.
 MAX_RETRY_AFTER = 5
 BETWEEN_PIECES = 0.15  # Long enough for the receiver to read the first piece alone.
+HANG_UP_AFTER = 0.002
 
 
 def call(
@@ -33,6 +34,9 @@ def call(
 def deliver(
     step: Step, request: Request, timeout: float, sleep: Callable[[float], None] = time.sleep
 ) -> Delivery:
+    if step.written.send == "hang-up":  # As a sender does when it crashes or stops waiting.
+        _attempt(step, request, HANG_UP_AFTER)
+        time.sleep(BETWEEN_PIECES)
     delivery, retry_after = _attempt(step, request, timeout)
     for pause in PAUSES:
         timed_out = delivery.ended - delivery.started >= timeout
@@ -57,7 +61,7 @@ def _attempt(step: Step, request: Request, timeout: float) -> tuple[Delivery, st
         headers["Content-Type"] = written.content_type
     if written.send != "chunked":
         headers["Content-Length"] = str(len(request.data))
-    body = request.data if written.send == "whole" else _in_two_pieces(request.data)
+    body = _in_two_pieces(request.data) if written.send in ("chunked", "split") else request.data
     started = time.monotonic()
     try:
         reply = call("POST", request.url, headers, body, timeout)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 from urllib.parse import urljoin
@@ -104,9 +105,10 @@ class Receiver:
         is_configured = declared.match or declared.body is not None
         return bool(urls.get(callback) and (is_configured or not is_results_url))
 
-    def deliver(self, step: Step, request: Request, *, in_race: bool = False) -> Delivery:
+    def deliver(self, step: Step, request: Request, *, in_thread: bool = False) -> Delivery:
         with waiting_for("the reply to a callback"):
-            sleep = time.sleep if in_race else self.sleep
+            # Only a case's own thread may let other cases play.
+            sleep = time.sleep if in_thread else self.sleep
             delivery = network.deliver(step, request, self.timeout, sleep)
             if delivery.status is None:
                 self._must_be_up(delivery)
@@ -231,6 +233,9 @@ class Player:
     def _play_script(self, script: RunScript) -> None:
         steps, racers = (list(filter(self._can_send, s)) for s in (script.steps, script.racers))
         for number in range(script.rounds if len(racers) > 1 else 1):
+            if script.separate_runs:
+                self._send_to_separate_runs(racers)
+                continue
             run = self._take_steps(steps, more_follows=len(racers) > 1)
             if not run or len(racers) < 2:
                 return
@@ -273,11 +278,11 @@ class Player:
         self._copies, self._last_copy = 0, {}
         return run
 
-    def _request(self, run: RunTrace, step: Step, *, marked: bool = False) -> Request:
-        """The next request. A run's first body is the plain sample, unless it must be `marked`."""
+    def _request(self, run: RunTrace, step: Step, *, first_copy: int = 1) -> Request:
+        """The next request. Copy 1 is the plain sample, and each later one carries its number."""
         receiver, callback = self._receiver, step.callback
         if not (step.written.repeat and callback in self._last_copy):
-            self._copies = self._last_copy[callback] = max(self._copies + 1, 2 if marked else 1)
+            self._copies = self._last_copy[callback] = max(self._copies + 1, first_copy)
         where: Collection[Place] = [("terminal_summary",)]
         if step.role != "notice":
             where = receiver.business_body(callback).may_vary
@@ -343,10 +348,21 @@ class Player:
             if last.others_before:
                 last.others_now = list(map(receiver.read, run.others))
 
+    def _send_to_separate_runs(self, steps: Sequence[Step]) -> None:
+        receiver, runs, bodies = self._receiver, [], []
+        for number, step in enumerate(steps):
+            runs.append(self._new_run(has_others=False))
+            # With two digits, no copy looks like a shortened form of another.
+            bodies.append(self._request(runs[-1], step, first_copy=10 + number))
+        with ThreadPoolExecutor(len(steps) or 1) as pool:
+            deliveries = list(pool.map(partial(receiver.deliver, in_thread=True), steps, bodies))
+        for run, delivery in zip(runs, deliveries, strict=True):
+            run.exchanges.append(Exchange([delivery], run.now, [receiver.read(run.run)]))
+
     def _race(self, run: RunTrace, racers: Sequence[Step], number: int) -> Exchange:
         """Send the callbacks at once, and read the run while they are on their way."""
         receiver = self._receiver
-        entries = [(step, self._request(run, step, marked=True)) for step in racers]
+        entries = [(step, self._request(run, step, first_copy=2)) for step in racers]
         first = number % len(entries)
         entries = entries[first:] + entries[:first]
         delays = race_delays(len(entries), number, self._reply_seconds, self._read_seconds)
@@ -354,7 +370,7 @@ class Player:
 
         def send(index: int) -> Delivery:
             time.sleep(max(start + delays[index] - time.monotonic(), 0))
-            return receiver.deliver(*entries[index], in_race=True)
+            return receiver.deliver(*entries[index], in_thread=True)
 
         with ThreadPoolExecutor(len(entries)) as pool:
             futures = [pool.submit(send, index) for index in range(len(entries))]

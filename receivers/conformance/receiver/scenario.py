@@ -12,7 +12,11 @@ from receivers.support.text import printable, quote
 
 MAX_SEQUENCE = 3
 
-_SENT = {"chunked": "a chunked body", "split": "a body in two writes"}
+_SENT = {
+    "chunked": "a chunked body",
+    "split": "a body in two writes",
+    "hang-up": "a first attempt that hung up",
+}
 _NEAR_MISSES = {
     "prefix": "a prefix of the {}",
     "suffix": "a suffix of the {}",
@@ -64,7 +68,7 @@ class CallbackStep(WrittenCallback, forbid_unknown_fields=True):
     run_id: Literal["tobatsu", "other-run"] = "tobatsu"
     raw: str | None = None
     text: str = ""
-    send: Literal["whole", "chunked", "split"] = "whole"
+    send: Literal["whole", "chunked", "split", "hang-up"] = "whole"
     content_type: Annotated[str, Meta(pattern=r"\A[ -~]*\Z")] | None = None
     restart: bool = False
     times: Annotated[int, Meta(ge=1, le=1000)] = 1
@@ -103,12 +107,15 @@ class ReceiverScenario(Struct, forbid_unknown_fields=True):
     steps: list[CallbackStep] = []
     at_once: Annotated[list[WrittenCallback], Meta(max_length=16)] = []
     rounds: Annotated[int, Meta(ge=1, le=1000)] = 6
+    separate_runs: bool = False
 
     def __post_init__(self) -> None:
         if not self.steps and not self.at_once:
             raise ValueError("A scenario needs at least one entry in `steps` or `at_once`")
         if len(self.at_once) == 1:
             raise ValueError("`at_once` needs at least two callbacks")
+        if self.separate_runs and (self.steps or not self.at_once):
+            raise ValueError("`separate_runs` goes with `at_once`, and with no `steps`")
 
     def is_for(self, profile: Profile) -> bool:
         return not self.profiles or any(map(profile.goes_by, self.profiles))

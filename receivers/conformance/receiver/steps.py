@@ -60,6 +60,7 @@ class RunScript(NamedTuple):
     steps: list[Step]
     racers: Sequence[Step] = ()
     rounds: int = 1
+    separate_runs: bool = False  # Each of the racers goes to a new run of its own.
 
     @property
     def restarts(self) -> bool:
@@ -109,7 +110,7 @@ def scripts(scenario: ReceiverScenario, profile: Profile) -> list[RunScript]:
             racers.append(step)
     found = [RunScript(steps) for steps in runs]
     if len(racers) > 1:
-        found[-1] = RunScript(runs[-1], racers, scenario.rounds)
+        found[-1] = RunScript(runs[-1], racers, scenario.rounds, scenario.separate_runs)
     return [script for script in found if script.steps or script.racers]
 
 

@@ -8,6 +8,8 @@ import copy
 import html
 import json
 import secrets
+import select
+import sys
 import threading
 import time
 import uuid
@@ -187,10 +189,20 @@ class Planted:
             return 200
         if self.has("drops-updates") and name == "delivery_update":
             return 200
+        if self.has("shared-body") and name == NOTICE:
+            body = self.newest_body(body)
         if self.has("commits-later"):
             self.pending.append((run, name, body, data))
             return 200
         return self.apply(run, name, body, data) or (204 if self.has("204") else 200)
+
+    def newest_body(self, body):
+        """Keep the body on a shared object, and read it back once another request has come."""
+        with self.lock:
+            self.body = body
+            self.lock.notify_all()
+            self.lock.wait_for(lambda: self.body is not body, timeout=0.5)
+            return self.body
 
     def same(self, what, sent, own):
         return sent == own or self.any_of(
@@ -407,6 +419,12 @@ class Handler(BaseHTTPRequestHandler):
         token = self.headers.get("Authorization", "").removeprefix("Bearer").strip()
         if planted.has("no-charset") and self.headers["Content-Type"] != "application/json":
             return self.answer(415, {})
+        if planted.has("stops-if-client-leaves"):
+            if data in planted.seen:
+                return self.answer(200, {})
+            planted.seen.add(data)
+            if select.select([self.connection], [], [], 0.5)[0]:
+                return None
         if not planted.has("never-answers"):
             try:
                 status = planted.hook(*self.path.partition("?")[0].split("/")[2:], token, data)
@@ -449,6 +467,10 @@ class Handler(BaseHTTPRequestHandler):
 
 class Listening(ThreadingHTTPServer):
     request_queue_size = 64
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # One case hangs up on purpose.
+            super().handle_error(request, address)
 
 
 @contextmanager

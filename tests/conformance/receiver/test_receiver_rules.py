@@ -129,6 +129,8 @@ FAILURES = [
     ("no-nul", "mb/summary-nul", "any-text:lost"),
     ("60-kb", "mb/summary-64-kib", "any-text:lost"),
     ("drops-over-1-kb", "mb/summary-long", "any-text:lost"),
+    ("shared-body", "mb/many-runs-at-once", "text-kept:wrong"),
+    ("stops-if-client-leaves", "mb/retry-after-hang-up", "mb-platform:lost"),
     ("no-chunks", "mb/body-chunked", "any-framing:lost"),
     ("no-charset", "mb/body-charset", "any-framing:lost"),
     ("decodes-pieces", "mb/body-split", "text-kept:wrong"),
