@@ -2,6 +2,7 @@
 
 sh          must succeed, unless its last line ends in `# exits N`
 sh serve    must start a server that answers /healthz
+sh platform starts a server on port 8000, which runs until the end of the page
 sh install  is run by test_install.py
 text        has lines that the block before must have printed, in order; … matches anything
 mermaid     is a picture
@@ -14,38 +15,61 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from receivers.contract import samples
+from receivers.server import Server
 from receivers.support.processes import process_group
-from tests.helpers import ROOT, code_blocks, eventually, free_port, is_up
+from tests.helpers import ROOT, code_blocks, eventually, free_port, is_listening, is_up
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WRITTEN = [page for page in PAGES if code_blocks(page) and page.name != "spec.md"]  # it is recorded
 NEEDS = {"serving.md": ["granian", "gunicorn"]}
+POSTGRES_URL = re.compile(r"""postgresql://[^\s"']+""")
 
 
-@pytest.mark.parametrize("page", WRITTEN, ids=lambda page: page.name)
-def test_every_example_works(page, own_server, database, tmp_path):
+def names_a_database(page):
+    return any(POSTGRES_URL.search(code) for _, code in code_blocks(page))
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.database] * names_a_database(page)) for page in WRITTEN],
+    ids=lambda page: page.name,
+)
+def test_every_example_works(page, request, cleanup, tmp_path):
     for module in NEEDS.get(page.name, []):
         pytest.importorskip(module)
     if "node " in page.read_text() and not shutil.which("node"):
         pytest.skip("needs Node")
+    database = request.getfixturevalue("database") if names_a_database(page) else None
+    server, platform = cleanup.enter_context(Server(database=database)), f"127.0.0.1:{free_port()}"
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "RECEIVERS_URL": own_server.url, "no_proxy": "127.0.0.1"}
+    env = os.environ | {"PATH": path, "RECEIVERS_URL": server.url, "no_proxy": "127.0.0.1"}
     output = ""
     for info, code in code_blocks(page):
-        code = re.sub(r"postgresql://\S+", database, code)
-        if info == "sh serve":
+        code = POSTGRES_URL.sub(str(database), code).replace("127.0.0.1:8000", platform)
+        if info == "sh platform":
+            command = ["bash", "-ec", code.replace("8000", platform.partition(":")[2])]
+            cleanup.enter_context(process_group(command, cwd=tmp_path, env=env))
+            eventually(lambda: is_listening(f"//{platform}"), 60)
+        elif info == "sh serve":
             port = str(free_port())
             command = ["bash", "-ec", code.replace("8963", port)]
             with process_group(command, cwd=tmp_path, env=env | {"RECEIVERS_PORT": port}):
                 eventually(lambda port=port: is_up(f"http://127.0.0.1:{port}"), 60)
         elif info == "sh":
-            code = code.replace("http://127.0.0.1:8963", own_server.url)
+            code = code.replace("http://127.0.0.1:8963", server.url)
             *before, last = code.replace("\\\n", "").splitlines()
             exits = re.search(r"# exits (\d+)$", last)
             script = "\n".join(
