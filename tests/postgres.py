@@ -11,7 +11,8 @@ from tests.helpers import free_port
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, settings=""):
+        self._settings = settings
         on_path = [Path(found) for found in [shutil.which("pg_ctl")] if found]
         found = on_path or sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"))
         assert found, "PostgreSQL's server is not installed."
@@ -34,7 +35,7 @@ class Cluster:
         shutil.rmtree(self.folder)
 
     def start(self):
-        where = f"-p {self._port} -h 127.0.0.1 -k '' -c timezone=Asia/Shanghai"
+        where = f"-p {self._port} -h 127.0.0.1 -k '' -c timezone=Asia/Shanghai {self._settings}"
         self._control("start", "--log", self.folder / "log", "-o", where)
 
     def crash(self):
@@ -51,6 +52,7 @@ class Cluster:
 
 
 if __name__ == "__main__":
-    with Cluster() as cluster:
+    # No test cuts the power, and dropping each test's database would wait for the disk.
+    with Cluster("-c fsync=off -c max_connections=300") as cluster:
         environment = os.environ | {"RECEIVERS_TEST_POSTGRES": cluster.url}
         sys.exit(subprocess.call(sys.argv[1:], env=environment))

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.install
 
 
 @pytest.fixture
-def clone(tmp_path):
+def clone(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_COMPILE", "no")  # Compiling every module is half of an install.
     subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
     return tmp_path / "clone"
 

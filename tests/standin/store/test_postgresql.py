@@ -20,7 +20,17 @@ from receivers.standin.store import Store, pruning, schema
 from receivers.standin.store.database import open_database
 from receivers.support.processes import process_group
 from tests.conftest import POSTGRES
-from tests.helpers import at_once, connect, eventually, free_port, post, problem, request, serving
+from tests.helpers import (
+    at_once,
+    connect,
+    eventually,
+    free_port,
+    is_listening,
+    post,
+    problem,
+    request,
+    serving,
+)
 
 pytestmark = pytest.mark.skipif(not POSTGRES, reason="needs RECEIVERS_TEST_POSTGRES")
 
@@ -180,12 +190,8 @@ def pooled(database, tmp_path):
     )
     as_user = ["--user", "nobody"] if os.geteuid() == 0 else []  # It refuses to run as root.
 
-    def is_listening():
-        with suppress(ConnectionError), connect(f"//127.0.0.1:{port}"):
-            return True
-
     with process_group([program, *as_user, tmp_path / "pgbouncer.ini"], stderr=subprocess.DEVNULL):
-        eventually(is_listening)
+        eventually(lambda: is_listening(f"//127.0.0.1:{port}"))
         yield f"postgresql://{direct.username}@127.0.0.1:{port}{direct.path}"
 
 
