@@ -214,14 +214,19 @@ class Store:
         """Build a worker's statements once. None of them reads more as the backlog grows."""
         table, row, now = self._table, self._table.c, self._now
 
-        # Hop along the index from each destination to the next.
-        hops = select(func.min(row.destination).label("destination")).cte("hops", recursive=True)
-        following = select(func.min(row.destination)).where(row.destination > hops.c.destination)
-        hops = hops.union_all(
-            select(following.scalar_subquery()).where(hops.c.destination.is_not(None))
+        # Hop along the index from each destination to the next. With `min` in place of
+        # ORDER BY and LIMIT, PostgreSQL may choose to read the whole index.
+        first = select(row.destination).order_by(row.destination).limit(1)
+        hops = select(first.scalar_subquery().label("destination")).cte("hops", recursive=True)
+        following = first.where(row.destination > hops.c.destination).scalar_subquery()
+        hops = hops.union_all(select(following).where(hops.c.destination.is_not(None)))
+        soonest = (
+            select(row.due_at - now)
+            .where(row.destination == hops.c.destination, row.due_at.is_not(None))
+            .order_by(row.due_at)
+            .limit(1)
         )
-        soonest = select(func.min(row.due_at)).where(row.destination == hops.c.destination)
-        self._survey = select(hops.c.destination, (soonest.scalar_subquery() - now).label("wait"))
+        self._survey = select(hops.c.destination, soonest.scalar_subquery().label("wait"))
 
         due = (
             select(row.task_id)
@@ -229,11 +234,14 @@ class Store:
             .order_by(row.due_at)
             .limit(bindparam("most", type_=Integer))
             .with_for_update(skip_locked=True)  # SQLite has one writer, and leaves this out.
-            .cte("due")
+            .correlate(None)
         )
+        is_chosen: ColumnElement[bool] = row.task_id.in_(due)
+        if self._engine.dialect.name == "postgresql":  # It would plan IN as a join with every row.
+            is_chosen = row.task_id == func.any(func.array(due.scalar_subquery()))
         self._claim = (
             table.update()
-            .where(row.task_id.in_(select(due.c.task_id)))
+            .where(is_chosen)
             .values(
                 lease=bindparam("held"),
                 due_at=now + bindparam("seconds", type_=Double),

@@ -1,12 +1,15 @@
 """What only PostgreSQL can show."""
 
+import operator
 import subprocess
 import time
 from contextlib import ExitStack
 
 import pytest
+from sqlalchemy import event
 
 from receivers.sender import open_outbox
+from receivers.sender.store import Outcome
 from receivers.support.errors import SetupError
 from receivers.support.processes import process_group
 from tests.conftest import POSTGRES
@@ -45,6 +48,39 @@ def test_a_locked_notice_is_skipped(host, store):
     with host.engine.begin() as connection:
         connection.execute(table.select().where(table.c.task_id == "locked").with_for_update())
         assert [notice.task_id for notice in store.exchange([], MAI, 60)] == ["free"]
+
+
+@pytest.mark.parametrize("analysed_with", [0, 300, 20_000])
+def test_a_worker_reads_no_backlog_whatever_the_statistics_say(host, analysed_with):
+    """A queue is usually empty when it is analysed, and then an outage fills it."""
+    fill = (
+        "INSERT INTO callback_outbox (task_id, destination, url, token, body, created_at, due_at, "
+        "attempts) SELECT n, 'mai.example:80', '', '', '', 0, n, 0 FROM generate_series(1, {}) n"
+    )
+    with host.engine.begin() as connection:
+        connection.exec_driver_sql("ALTER TABLE callback_outbox SET (autovacuum_enabled = off)")
+        connection.exec_driver_sql(fill.format(analysed_with))
+        if analysed_with < 1000:
+            connection.exec_driver_sql("DELETE FROM callback_outbox")
+    with host.engine.begin() as connection:
+        connection.exec_driver_sql("ANALYZE callback_outbox")
+        if analysed_with < 1000:
+            connection.exec_driver_sql(fill.format(20_000))
+
+    def count_rows_read(connection, *_):
+        query = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class "
+        query += "WHERE relname ~ 'callback_outbox'"
+        readings.append(connection.connection.driver_connection.execute(query).fetchone()[0])
+
+    readings = []
+    for moment in ("before_cursor_execute", "after_cursor_execute"):
+        event.listen(host.engine, moment, count_rows_read)
+    with open_outbox(host.engine) as store:
+        assert store.destinations() == {"mai.example:80": True}
+        held = store.exchange([], {"mai.example:80": 100}, 60)
+        outcomes = [*map(Outcome, held[2:]), Outcome(held[0], "503", 1), Outcome(held[1], "401")]
+        store.exchange(outcomes, MAI, 60)
+    assert 100 <= max(map(operator.sub, readings[1::2], readings[::2])) < 1000
 
 
 def test_no_transaction_is_open_during_a_request(host, receiver):
