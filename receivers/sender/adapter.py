@@ -18,7 +18,7 @@ from receivers.sender.retries import Policy, Undelivered
 from receivers.support.text import printable, quote
 
 # The rules are those of production. The waits are short, because someone awaits the verdict.
-POLICY = Policy(timeout=3, first_wait=0.1, longest_wait=1, retry_for=120)
+POLICY = Policy(timeout=3, first_wait=0.1, longest_wait=1, retry_for=120, poll=2)
 
 _TASK_STATES: dict[str, TaskState] = {
     "transition.complete": "done",

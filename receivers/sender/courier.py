@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import os
 import threading
 import time
@@ -59,8 +58,7 @@ def room(its_own: int, in_all: int) -> int:
 class Courier:
     def __init__(self, store: Store, poster: Poster) -> None:
         self._store, self._poster, self._policy = store, poster, poster.policy
-        self._poll_seconds = self._policy.first_wait / 4
-        self._surveyed_at = -math.inf
+        self._next_survey = time.monotonic()  # When to ask which destinations have notices due.
         self._due: dict[str, None] = {}  # Destinations with due notices, in the order of turns.
         self._places: Counter[str] = Counter()  # How many each destination is using.
         self._attempts: dict[asyncio.Task[None], Claimed] = {}
@@ -73,7 +71,8 @@ class Courier:
         async with self._poster:
             working = asyncio.create_task(self._work(stopped))
             while not (stopped() or working.done()):
-                await asyncio.wait([working], timeout=self._poll_seconds)
+                await asyncio.wait([working], timeout=self._policy.poll)
+            self._wake.set()
             try:
                 await asyncio.wait_for(working, _STOP_SECONDS)
             except TimeoutError:
@@ -81,12 +80,12 @@ class Courier:
 
     async def _work(self, stopped: Callable[[], bool]) -> None:
         while not stopped():
-            self._wake.clear()
-            if not await self._take_turn(claim=True):
-                await asyncio.sleep(self._policy.first_wait)
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._poll_seconds):
+                async with asyncio.timeout(self._next_survey - time.monotonic()):
                     await self._wake.wait()
+            self._wake.clear()
+            if not await self._take_turn(claim=not stopped()):
+                await asyncio.sleep(self._policy.first_wait)
 
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_FINISH_SECONDS)
@@ -98,10 +97,8 @@ class Courier:
     async def _take_turn(self, *, claim: bool) -> bool:
         """Record what has ended and start what is due. False if the database failed."""
         try:
-            if claim and time.monotonic() - self._surveyed_at >= self._poll_seconds:
-                pending = await asyncio.to_thread(self._store.destinations)
-                self._due |= {name: None for name, is_due in pending.items() if is_due}
-                self._surveyed_at, self.is_idle = time.monotonic(), not pending
+            if claim and time.monotonic() >= self._next_survey:
+                await self._survey()
             outcomes, wanted = self._outcomes[:], self._wanted() if claim else {}
             if outcomes or wanted:
                 # In a thread, so that attempts go on while the database works.
@@ -109,15 +106,24 @@ class Courier:
                 claimed = await asyncio.to_thread(exchange, outcomes, wanted, lease)
                 del self._outcomes[: len(outcomes)]
                 self._start(claimed, wanted)
+                if outcomes and not self._due:  # They have changed what is due next.
+                    self._next_survey = time.monotonic()
         except DatabaseTrouble as error:
             if str(error) != self._trouble:
                 log.error("%s", error)
-            self._trouble, self._surveyed_at = str(error), -math.inf
+            self._trouble, self._next_survey = str(error), time.monotonic()
             return False
         if self._trouble:
             log.warning("The database is answering again.")
             self._trouble = None
         return True
+
+    async def _survey(self) -> None:
+        waits = await asyncio.to_thread(self._store.destinations)
+        self._due |= {destination: None for destination, wait in waits.items() if wait <= 0}
+        self.is_idle = not waits
+        retries = [max(wait, self._policy.first_wait / 4) for wait in waits.values() if wait > 0]
+        self._next_survey = time.monotonic() + min([self._policy.poll, *retries])
 
     def _wanted(self) -> dict[str, int]:
         wanted, in_all = {}, self._places.total()

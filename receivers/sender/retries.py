@@ -14,6 +14,7 @@ class Policy:
     longest_wait: float = 15 * 60
     longest_retry_after: float = 15 * 60
     retry_for: float = 72 * 3600  # Counted from the first attempt.
+    poll: float = 0.25  # How often a worker looks for new notices.
 
     def __post_init__(self) -> None:
         for name, seconds in vars(self).items():

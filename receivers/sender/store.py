@@ -177,11 +177,11 @@ class Store:
 
     # For a worker.
 
-    def destinations(self) -> dict[str, bool]:
-        """Each destination that has a pending notice, and whether one is due now."""
+    def destinations(self) -> dict[str, float]:
+        """Each destination that has a pending notice, and the seconds until its first is due."""
         with self._working() as connection:
             rows = connection.execute(self._survey)
-            return {row.destination: row.wait <= 0 for row in rows if row.wait is not None}
+            return {row.destination: row.wait for row in rows if row.wait is not None}
 
     def exchange(
         self, outcomes: Iterable[Outcome], wanted: Mapping[str, int], lease_seconds: float

@@ -13,7 +13,7 @@ from sqlalchemy import Column, MetaData, Table, Text, create_engine
 from receivers.sender import Ending, Outbox, Policy, work
 
 TOKEN = "the-runs-own-token"
-QUICK = Policy(timeout=20, first_wait=0.05, longest_wait=0.2)
+QUICK = Policy(timeout=20, first_wait=0.05, longest_wait=0.2, poll=0.05)
 
 
 def failed(task_id="task_1", **fields):

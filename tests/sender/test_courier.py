@@ -110,9 +110,7 @@ def test_a_lease_runs_out_and_then_its_holder_changes_nothing(host, store):
     host.fail("http://mai.example/")
     wanted = {"mai.example:80": 9}
     [first] = store.exchange([], wanted, Policy().lease)
-    assert store.exchange([], wanted, 60) == [] and store.destinations() == {
-        "mai.example:80": False
-    }
+    assert store.exchange([], wanted, 60) == [] and store.destinations()["mai.example:80"] > 0
     host.pass_time(30)
     [second] = store.exchange([], wanted, 60)
     store.exchange([Outcome(first, "401"), Outcome(first)], {}, 60)

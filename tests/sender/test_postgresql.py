@@ -76,7 +76,7 @@ def test_a_worker_reads_no_backlog_whatever_the_statistics_say(host, analysed_wi
     for moment in ("before_cursor_execute", "after_cursor_execute"):
         event.listen(host.engine, moment, count_rows_read)
     with open_outbox(host.engine) as store:
-        assert store.destinations() == {"mai.example:80": True}
+        assert store.destinations()["mai.example:80"] < 0
         held = store.exchange([], {"mai.example:80": 100}, 60)
         outcomes = [*map(Outcome, held[2:]), Outcome(held[0], "503", 1), Outcome(held[1], "401")]
         store.exchange(outcomes, MAI, 60)
