@@ -19,6 +19,7 @@ from receivers.conformance.results import HarnessError
 from receivers.conformance.sender.port import Exchange, Port, Reply
 from receivers.conformance.sender.trace import Request, Trace
 from receivers.conformance.sender.trouble import Trouble, Troubles
+from receivers.contract.profile import split_path
 from receivers.contract.story import TaskIds
 from receivers.control.api import DEFAULT_HOST, Problem, RunPatch
 from receivers.support.addresses import check_public_url
@@ -169,7 +170,7 @@ class Network:
             headers={name.lower(): value for name, value in exchange.headers.items()},
             body=exchange.body,
         )
-        self._identify(request, trace)
+        _identify(request, trace)
         with self._lock:
             trouble = route.troubles.for_request(request, is_reused=exchange.is_reused)
             if trouble:
@@ -190,23 +191,6 @@ class Network:
         request.ended = time.monotonic()
         route.changed.set()
         return reply
-
-    def _identify(self, request: Request, trace: Trace) -> None:
-        """Callbacks may share a path, and then the fields of the body tell them apart."""
-        here = [
-            name
-            for name, url in trace.caller.callbacks.items()
-            if _plain(self._without_prefix(urlsplit(url).path)) == _plain(request.path)
-        ]
-        request.is_at_own_url = bool(here)
-        if request.method == "POST":
-            matches = {name: trace.profile.callbacks[name].match for name in here}
-            fitting = [
-                name
-                for name, match in matches.items()
-                if all(request.payload.get(key) == value for key, value in match.items())
-            ]
-            request.callback = max(fitting, key=lambda name: len(matches[name]), default=None)
 
     def _deliver(
         self, exchange: Exchange, request: Request, route: Route, trouble: Trouble | None
@@ -250,9 +234,15 @@ class Network:
                 return None
 
 
-def _plain(path: str) -> str:
-    """The receivers serve a path with an extra slash at either end, and only warn."""
-    return unquote(path).strip("/")
+def _identify(request: Request, trace: Trace) -> None:
+    """Callbacks may share a path. The query and the body's fields then tell them apart."""
+    place, query = split_path(request.target)
+    for name, declared in trace.profile.callbacks.items():
+        its_place, its_query = split_path(trace.profile.path(name, trace.caller.caller_run_id))
+        if unquote(its_place) == unquote(place) and its_query.items() <= query.items():
+            request.is_at_own_url = True
+            if request.method == "POST" and declared.matches(request.payload):
+                request.callback = name
 
 
 def _note_own_ids(trace: Trace, body: bytes) -> None:

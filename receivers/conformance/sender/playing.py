@@ -27,7 +27,7 @@ from receivers.contract.profile import Profile
 from receivers.contract.story import SKIP_EXIT_CODE
 from receivers.control.api import Fault
 
-CROWD = 10  # This many notices wait for the other receiver, which fills a small pool of workers.
+CROWD = 8  # This many notices wait for the other receiver, which fills a small pool of workers.
 _HAND_OVER_SECONDS = 1.5  # Then the next task of a crowd starts, even if nothing has been seen.
 _REPLY_SECONDS = 5  # For the receivers to answer a request that has arrived by the deadline.
 _TICK_SECONDS = 0.25  # How soon a wait notices that the check was stopped.
@@ -272,6 +272,10 @@ class OpenCase:
                 result.findings += findings
                 result.checked |= rules.checked(trace)
                 result.timeline += timeline
+        requests = [each for task in judged for each in task.trace.requests]
+        if result.findings and any(each.met_our_own_error for each in requests):
+            why = "the check's own receivers were too slow to answer. Use a less busy machine."
+            result = Result(error=why, timeline=result.timeline)
         own = (task for task in judged if task.trace.scenario is self._scenario)
         return next(own, judged[0]), result
 

@@ -141,6 +141,10 @@ def notice_sent(trace: Trace, timing: Timing) -> Iterator[Finding]:
         happened += f" The notice went astray: {trace.describe(stray)}."
         yield Finding("notice-accepted", RULES["callback-url"], happened, "lost")
         return
+    if trace.scenario.has_a_crowd:
+        happened += (
+            f" Other notices were waiting for a receiver that was {trace.scenario.other_tasks}."
+        )
     happened += f" {deadlines.how_long_it_waited(trace, timing)}"
     for clause in _broken_by_silence(trace):
         yield Finding("notice-accepted", clause, happened, "lost")
@@ -311,6 +315,9 @@ def tokens_stay_home(trace: Trace) -> Iterator[Finding]:
             is_bearer = _token_in(request.headers.get("authorization", ""), trace) == token
             clause = RULES["token" if is_bearer and request.refusal else "no-secrets"]
             yield Finding("token-stays-home", clause, happened, "leak")
+        elif trace.caller.token in request.target:
+            happened = f"The URL of {where} contains the run's token, and access logs keep URLs."
+            yield Finding("token-stays-home", RULES["callback-url"], happened, "leak")
         elif trace.caller.token in head and not request.is_at_own_url:
             happened = f"The run's token went to another URL: {trace.describe(request)}."
             rule = "retry-manners" if _follows_redirect(request, trace) else "callback-url"

@@ -11,7 +11,7 @@ from receivers.conformance.sender.scenario import Expect, SenderScenario
 from receivers.contract import jsontext
 from receivers.contract.lifecycle import Prediction
 from receivers.contract.profile import Profile
-from receivers.contract.rules import INITIAL_STATUS, PLATFORM_TERMINAL, Status
+from receivers.contract.rules import INITIAL_STATUS, PLATFORM_TERMINAL, REJECTIONS, Status
 from receivers.contract.story import Caller, TaskIds
 from receivers.control.api import Caution, Problem
 from receivers.support import tokens
@@ -32,7 +32,7 @@ class Request:
     headers: Mapping[str, str] = field(repr=False)  # The names are in lower case.
     body: bytes = field(repr=False)
     callback: str | None = None  # None if the run has no callback at this method and path.
-    is_at_own_url: bool = True  # The path is that of one of the run's callbacks.
+    is_at_own_url: bool = False  # The URL is that of one of the run's callbacks.
 
     ended: float | None = None  # When the reply was ready, or the connection was closed.
     status: int | None = None  # None if no reply was sent.
@@ -60,6 +60,11 @@ class Request:
     @property
     def is_acknowledged(self) -> bool:
         return self.applied and self.status is not None
+
+    @property
+    def met_our_own_error(self) -> bool:
+        refusal = self.refusal
+        return bool(refusal and refusal.status >= 500 and refusal.code not in REJECTIONS)
 
     @property
     def outcome(self) -> str:

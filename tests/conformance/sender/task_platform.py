@@ -294,6 +294,7 @@ class Platform:
         body = {name: value for name, value in (body | changes).items() if value is not None}
         url = caller["callbacks"]["platform_terminal"]
         url = pick(url, wrong_url=url.replace("_terminal", "-terminal"), trailing_slash=url + "/")
+        url = pick(url, token_in_url=f"{url}?token={caller['token']}")
         url = pick(url, wrong_route=caller["callbacks"]["failed"])
         return Letter(url, pick(caller["token"], service_token=self.service_token), body)
 

@@ -201,6 +201,20 @@ def test_an_assumed_rule_warns_and_fails_only_when_strict():
     assert check("--only", "mb/63e5", "--strict", command=command).returncode == 1
 
 
+@pytest.mark.parametrize(
+    ("mistake", "broken"),
+    [("none", set()), ("service-token", {"token"}), ("always", {"silent-on-success"})],
+)
+def test_callbacks_may_share_a_url_that_names_no_run(mistake, broken, tmp_path):
+    only = [f"--only={name}" for name in ("result-then-failure", "success", "callback-query")]
+    flags = ["--config", ROOT / "tests/shapes.toml", "--json", tmp_path / "r.json", *only]
+    check(*flags, command=[*PLATFORM, mistake])
+    cases = json.loads((tmp_path / "r.json").read_text())["cases"]
+    for profile in ("mai", "mb"):
+        findings = [f for case in cases if case["profile"] == profile for f in case["findings"]]
+        assert {each["rule"] for each in findings} == broken
+
+
 def test_a_reason_kind_can_be_previewed():
     command = [*PLATFORM, "agent-failed"]
     assert (

@@ -5,9 +5,13 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
+import msgspec
 import pytest
 
 from receivers.conformance.sender import rules
+from receivers.conformance.sender.network import Network
+from receivers.conformance.sender.port import Reply
+from receivers.control.api import Problem
 from receivers.support.processes import process_group
 from tests.conformance.sender.conftest import PLATFORM
 from tests.helpers import ROOT
@@ -28,6 +32,7 @@ one-caller-variable      | sibling                  | lost   | send-on-task-stat
 wrong-url                | agent-and-job-fail       | lost leak | callback-url       | /platform-terminal got 404
 puts                     | agent-and-job-fail       | lost   | callback-url       | astray: PUT
 wrong-route              | agent-and-job-fail       | lost   | callback-url       | astray: failed got 200
+token-in-url             | 63e5                     | leak   | callback-url       | access logs
 no-query                 | callback-query           | lost   | callback-url       | answered 403
 decodes-query            | callback-query           | lost   | callback-url       | answered 403
 recodes-query            | callback-query           | warned | callback-url       | encoded anew
@@ -193,6 +198,14 @@ def test_a_notice_that_is_forgotten_when_a_later_one_is_delivered_is_lost(play):
     with service("one-cursor timeout=2") as adapter:
         result = play(adapter, "unanswered-while-others-end", settle=3, lost_after=3)
     assert_graded(result, "lost", "retry", "did not come again")
+
+
+def test_an_error_of_our_own_receivers_is_not_blamed_on_the_sender(play, monkeypatch):
+    problem = Problem("", "", 503, "database_unavailable", "It is locked.", "", "assumed")
+    body = msgspec.json.encode(problem)
+    reply = Reply(503, {"Content-Length": str(len(body))}, body)
+    monkeypatch.setattr(Network, "_forward", lambda *_: reply)
+    assert play("backoff=", "63e5").verdict(strict=False) == "error"
 
 
 def test_a_sender_that_waits_for_ever_breaks_timeout_alone(play, monkeypatch):
