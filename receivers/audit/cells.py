@@ -16,7 +16,7 @@ _WIDE_LETTERS = "".join(
 # clean(text) removes surrounding spaces and invisible marks, and gives NULL if nothing is left.
 # typed_word(text) also undoes full-width letters and a final full stop.
 _TEXT = rf"""
-CREATE MACRO is_visible(character) AS ascii(character) BETWEEN 33 AND 126;
+CREATE MACRO is_visible(character) AS unicode(character) BETWEEN 33 AND 126;
 CREATE MACRO clean(text) AS CASE
     WHEN is_visible(text) AND is_visible(text[-1]) THEN text
     ELSE nullif(regexp_replace(text, '^[\s\pZ\p{{Cf}}]+|[\s\pZ\p{{Cf}}]+$', '', 'g'), '')
@@ -38,7 +38,7 @@ END;
 # This rewrites a time into one shape, for the formats below. For example,
 # "Friday, May 29th, 2026 at 10:00:00.5 AM GMT+8" becomes "MAY 29 2026 10:00:00 AM +08".
 _TIME_REWRITES = (
-    (r"\b(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?|\bAT\b", ""),
+    (r"\b(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*[.,\s]*|\bAT\b", ""),
     (r"\b(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)[A-Z]*\.?", r"\1"),
     (r"(\d)(ST|ND|RD|TH|T)", r"\1 "),
     (r"(:\d\d:\d\d)[.,]\d+", r"\1"),

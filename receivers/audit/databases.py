@@ -151,6 +151,8 @@ class Database:
         cause = first_line(str(error))
         if re.search(r"read-?only|data-modifying|syntax error|one statement", cause):
             cause += ". The query must be one SELECT that changes nothing"
+        elif "row-level security" in cause:
+            cause += ". If it hides no needed row, add ?options=-crow_security%3Don to the URL"
         return AuditError(f"{self.label} cannot be read: {cause}.")
 
 

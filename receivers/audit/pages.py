@@ -13,8 +13,10 @@ from receivers.support.text import counted, quote
 
 Keys = tuple[str, ...]  # the way from the outer object to a value
 
-_GOES_ON = re.compile(r"\b(next|more|truncated|incomplete|partial|remaining)\b|^errors?\b")
-_ENDS = re.compile(r"\b(last( page)?|complete|done|end of \w+)$")
+_GOES_ON = re.compile(r"\b(has)?(next\w*|more)\b")
+_IS_LAST = re.compile(r"\b(is ?)?last( ?page)?$|\bend of\b")
+_IS_CUT = re.compile(r"\b(truncated|incomplete|partial|remaining|timed out)\b|^errors?\b")
+_IS_COMPLETE = re.compile(r"\b(complete|done)$")
 _CURSOR = re.compile(
     r"\b(cursor|after|continu\w+|marker|bookmark|scroll|page token|evaluated key|resume)\b"
 )
@@ -22,8 +24,9 @@ _GOES_BACK = re.compile(r"\b(prev|previous)\b|\b(offset|skip|start at|start inde
 _PAGE_COUNT = re.compile(r"\b(pages|page count|last page)$")
 _PAGE_NUMBER = re.compile(r"(?<!per )\bpage( number| num| no)?$")
 _PAGE_SIZE = re.compile(r"\b(limit|per page|page size|max results)$")
-_TOTAL = re.compile(r"\b(total|count|found|nb hits)\b")
+_TOTAL = re.compile(r"\b(total\w*|count|found|nb hits)\b")
 _OTHER_UNIT = re.compile(r"\b(time|ms|millis|seconds|duration|bytes|cost)\b")
+_RATE_LIMIT = re.compile(r"\b(rate ?limit|quota)\b")
 
 
 def find_rows(page: Any, label: str, names: Names) -> Keys | None:
@@ -68,29 +71,31 @@ def _signs_of_earlier(values: dict[Keys, Any]) -> Iterator[Keys]:
             yield keys
 
 
-def _signs_of_later(values: dict[Keys, Any], pages: int, rows: int, size: int) -> Iterator[Keys]:
-    # The last page too may have a cursor, or be full. These count unless another key denies it.
-    hints, is_denied = [], False
+def _signs_of_later(values: dict[Keys, Any], pages: int, rows: int, size: int) -> list[Keys]:
+    signs, cursors, full_pages = [], [], []
+    says_last = adds_up = False
     for keys, words, value in _described(values):
-        if _CURSOR.search(words):
-            hints += [keys] if value else []
-            is_denied |= not value and bool(_GOES_ON.search(words))
-        elif _GOES_ON.search(words):
-            yield from [keys] if value else []
-            is_denied |= not value and not words.startswith("error")
-        elif _ENDS.search(words) and isinstance(value, bool):
-            yield from [] if value else [keys]
-            is_denied |= value
+        if _GOES_ON.search(words) and not value:
+            says_last = True
+        elif _IS_LAST.search(words) and isinstance(value, bool):
+            says_last |= value
+            signs += [] if value else [keys]
+        elif _CURSOR.search(words):
+            cursors += [keys] if value else []
+        elif _GOES_ON.search(words) or _IS_CUT.search(words):
+            signs += [keys] if value else []
+        elif _IS_COMPLETE.search(words):
+            signs += [keys] if value is False else []
         elif _PAGE_COUNT.search(words):
-            yield from [keys] if _over(value, pages) else []
-            is_denied |= value == pages
+            adds_up |= value == pages
+            signs += [keys] if _over(value, pages) else []
         elif _PAGE_SIZE.search(words):
-            hints += [keys] if value == size else []
+            full_pages += [keys] if value == size else []
         elif _TOTAL.search(words) and not _OTHER_UNIT.search(words):
-            yield from [keys] if _over(value, rows) else []
-            is_denied |= value == rows and "total" in words  # A count may be the page's own.
-    if not is_denied:
-        yield from hints
+            adds_up |= value == rows and "total" in words  # A count may be the page's own.
+            signs += [keys] if _over(value, rows) else []
+    # The last page too may have a cursor, or be full. Then another key must show that it is last.
+    return signs + ([] if says_last else cursors) + ([] if says_last or adds_up else full_pages)
 
 
 def _values(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
@@ -105,6 +110,8 @@ def _described(values: dict[Keys, Any]) -> Iterator[tuple[Keys, str, Any]]:
     """Each value with its keys as words, so that `pageInfo.hasNext` is "page info has next"."""
     for keys, value in values.items():
         words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", " ".join(keys))).lower()
+        if _RATE_LIMIT.search(words):  # Its "remaining" and "limit" do not count rows.
+            continue
         if isinstance(value, str) and re.fullmatch(r"\d{1,18}|true|false", value):
             value = int(value) if value.isdigit() else value == "true"
         yield keys, words, value

@@ -13,7 +13,7 @@ from receivers.audit.findings import KINDS, LEFT_OPEN, Kind, Mismatch
 from receivers.audit.repair import OUTCOMES
 from receivers.contract import notice
 from receivers.support import junit
-from receivers.support.text import counted, cut, printable
+from receivers.support.text import counted, cut, printable, quote
 
 _ROWS_IN_TEXT = 5
 _ROWS_IN_JUNIT = 100
@@ -197,4 +197,8 @@ def _notes(audit: Audit) -> Iterator[str]:
             yield f"Not checked: {kind.name} {audit.not_checked[kind]}."
     for outcome, count in _repair_counts(audit).items():
         if count:
-            yield f"{counted(count, 'notice')}: {OUTCOMES[outcome]}."
+            ids = (quote(id) for id, its in (audit.repairs or {}).items() if its == outcome)
+            shown = ", ".join(islice(ids, _ROWS_IN_TEXT)) + (
+                ", ..." if count > _ROWS_IN_TEXT else ""
+            )
+            yield f"{counted(count, 'notice')} (task {shown}): {OUTCOMES[outcome]}."

@@ -26,9 +26,9 @@ def outcomes(junit):
 
 
 def test_json_and_junit_report_the_findings_and_what_was_not_checked(tmp_path):
-    done = cli(*EXAMPLES, "--json", "--junit", tmp_path / "new/audit.xml")
+    done = in_process(*EXAMPLES, "--json", "--junit", tmp_path / "new/audit.xml")
     report = json.loads(done.stdout)
-    assert (done.returncode, done.stderr) == (1, "")
+    assert (done.exit_code, done.stderr) == (1, "")
     assert [(each["finding"], each["run_id"], each["task_id"]) for each in report["findings"]] == [
         ("left_open", "gwr_01", "63e5"),
         ("left_open", "gwr_02", "7a01"),
@@ -74,10 +74,11 @@ def test_each_notice_closes_its_run_and_the_audit_sends_nothing(own_server, tmp_
     assert notices.read_text() == "" and runs["a"].token not in done.stdout
 
 
-def test_grace_is_read_as_a_duration():
+def test_grace_is_read_as_a_duration(tmp_path):
     ends = {"63e5": time.time() - 2 * 3600, "7a01": time.time() - 4 * 3600}
     rows = "".join(f"{id},failed,{end}\n" for id, end in ends.items())
-    done = cli("audit", "--tasks", "/dev/stdin", "--runs", RUNS, "--grace", "1h120m", "--json", input=f"task_id,state,ended_at\n{rows}")  # fmt: skip
+    (tasks := tmp_path / "tasks.csv").write_text(f"task_id,state,ended_at\n{rows}")
+    done = in_process("audit", "--tasks", tasks, "--runs", RUNS, "--grace", "1h120m", "--json")
     report = json.loads(done.stdout)
     assert (report["tasks_in_grace"], report["counts"]["left_open"]) == (1, 1)
 

@@ -32,6 +32,12 @@ def execute(url, *statements):
         return result.all() if result.returns_rows else None
 
 
+def add_outbox(url):
+    with connected(url) as connection:
+        Outbox(metadata := MetaData())
+        metadata.create_all(connection)
+
+
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     with fresh_database(tmp_path_factory.mktemp("audit")) as url:
@@ -166,6 +172,16 @@ def test_a_connection_that_breaks_half_way_is_no_verdict(refusal, shared):
     breaker.join()
 
 
+def test_a_repair_needs_an_outbox_and_the_two_columns(tmp_path):
+    execute(url := f"sqlite:///{tmp_path}/tobatsu.db", "create table other (id)")
+    command = ["audit", "--tasks", url, "--tasks-query", TASKS, "--runs", url, "--runs-query", RUNS]
+    done = in_process(*command, "--enqueue", url)
+    assert done.exit_code == 2 and "no outbox table" in done.stderr
+    add_outbox(url)
+    done = in_process(*command, "--enqueue", url)
+    assert done.exit_code == 2 and 'needs the column "callback_url"' in done.stderr
+
+
 def test_one_command_queues_what_is_missing_and_the_next_audit_is_clean(own_server, tmp_path):
     client = Client(own_server.url)
     runs = {
@@ -175,9 +191,7 @@ def test_one_command_queues_what_is_missing_and_the_next_audit_is_clean(own_serv
     states = {"b": "cancelled", "done": "done"}
     (tmp_path / "tobatsu").mkdir()
     with fresh_database(tmp_path / "tobatsu") as tobatsu:
-        with connected(tobatsu) as connection:
-            Outbox(metadata := MetaData())
-            metadata.create_all(connection)
+        add_outbox(tobatsu)
         execute(tobatsu, "create table tasks (task_id text, state text, summary text, callback_url text, callback_token text)")  # fmt: skip
         for id, run in runs.items():
             url = "ftp://127.0.0.1/" if id == "bad" else run.callbacks["platform_terminal"]

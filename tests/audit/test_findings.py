@@ -129,7 +129,7 @@ def test_the_usual_spellings_of_a_time_are_one_instant(audit):
         *(
             "May 29, 2026, 10:00 AM",
             "29 May 2026 10:00",
-            "29-May-2026 10:00:00",
+            "Fri, 29-May-2026 10:00:00",
             "2026.05.29 10:00",
         ),
         *("May 29, 2026 at 10:00:00\u202fAM", "Friday, May 29th, 2026, 6:00 p.m. GMT+8"),

@@ -16,7 +16,9 @@ PARTS = {
     "@odata.nextLink": {"@odata.nextLink": "/runs?skip=2"},
     "_links.next.href": {"_links": {"next": {"href": "/runs?page=2"}}},
     "links": {"links": [{"rel": "self"}, {"rel": "next"}]},
-    "cursor": {"cursor": "abc", "count": 2},
+    "cursor": {"cursor": "abc", "total": 2, "truncated": False, "jobComplete": True},
+    "nextpage": {"nextpage": 2},
+    "done": {"done": False},
     "meta.next_cursor": {"meta": {"next_cursor": "abc"}},
     "pageInfo.hasNextPage": {"pageInfo": {"hasNextPage": True, "endCursor": "abc"}},
     "LastEvaluatedKey.id.S": {"LastEvaluatedKey": {"id": {"S": "r2"}}},
@@ -47,6 +49,7 @@ def test_a_part_of_a_list_is_refused_by_its_key(key):
         {"pageInfo": {"hasNextPage": False, "hasPreviousPage": False, "endCursor": "abc"}},
         {"total": 2, "limit": 2, "offset": 0, "page": 1, "total_pages": 1, "isLast": True},
         {"per_page": 100, "total_time_ms": 35, "account": 7, "query": "select next from runs"},
+        {"rate_limit": {"limit": 2, "remaining": 1}, "incomplete_results": False},
         {"links": [{"rel": "self"}], "_links": {"next": None}},
     ],
 )
