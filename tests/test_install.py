@@ -23,13 +23,21 @@ def test_the_readmes_install_works_and_then_a_wheel_an_sdist_and_a_git_url(clone
     subprocess.run(["bash", "-ec", install], cwd=clone, check=True)
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", clone], check=True)
 
-    pip, receivers = clone / ".venv/bin/pip", clone / ".venv/bin/receivers"
+    receivers = clone / ".venv/bin/receivers"
+    replace = [
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "install",
+        "--system-certs",
+        "--reinstall",
+        "--no-deps",
+    ]
     sources = [*sorted((clone / "dist").iterdir()), f"git+file://{clone}"]
     assert len(sources) == 3
     for number, source in enumerate(sources):
-        subprocess.run(
-            [pip, "install", "--quiet", "--force-reinstall", "--no-deps", source], check=True
-        )
+        subprocess.run([*replace, "--python", clone / ".venv", source], check=True)
         (elsewhere := tmp_path / f"elsewhere{number}").mkdir()
         with serving(command=[receivers], cwd=elsewhere) as server:
             assert post(server.client.create_run("mb")).json()["effect"] == "closed"

@@ -15,7 +15,7 @@ from receivers.support.text import either, quote
 Template = str | PathLike[str] | Mapping[str, Any]  # a JSON file, or its content
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"(?P<colon>\s*:)?')
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?(?P<colon>\s*:)?')
 
 
 def build(run: CreatedRun, template: Template | None, values: Mapping[str, Any]) -> bytes:
@@ -34,7 +34,8 @@ def build(run: CreatedRun, template: Template | None, values: Mapping[str, Any])
     try:
         jsontext.parse(text.encode())
     except jsontext.MalformedJson as error:
-        hint = ' Put each placeholder in quotes, as in "{{token}}".' if "{{" in text else ""
+        bare = _PLACEHOLDER.search(_JSON_STRING.sub("", text))
+        hint = ' Put each placeholder in quotes, as in "{{token}}".' if bare else ""
         raise FileMistake(source, f"it {error}", hint) from None
     urls = {f"{name}_url": url for name, url in run.callbacks.items()}
     known = {**guess, **urls, "token": run.token, "profile": run.profile, **values}

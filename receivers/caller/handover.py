@@ -20,13 +20,14 @@ import urllib3
 from receivers.caller import envelope
 from receivers.client import Client, ClientError
 from receivers.contract import jsontext
-from receivers.control.api import CreatedRun, Event
+from receivers.control.api import CreatedRun
 from receivers.support import tokens, transport
 from receivers.support.files import FileMistake
 from receivers.support.text import cut, printable, quote
 
 STUCK_SECONDS = 3  # how often we look whether the platform is waiting for us
 
+_NOT_BOUND = "task_not_bound"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -98,8 +99,9 @@ class Handover:
 
     def _free_a_stuck_platform(self) -> None:
         """A platform that retries a callback before it answers would wait for us for ever."""
-        refused = [] if self._bound_early else self._early_callbacks()
-        if len(refused) > 1:
+        events = [] if self._bound_early else self._client.events(self._run.id)
+        refused = [event for event in events if event.code == _NOT_BOUND]
+        if len(refused) > len({event.callback for event in refused}):
             body = self._client.event_body(self._run.id, refused[-1].seq)
             self._bound_early = str(jsontext.parse(body)["task_id"])
             self._bind(self._bound_early)
@@ -133,17 +135,17 @@ class Handover:
         except ClientError as error:
             raise SubmitError(f"The platform's task id could not be bound: {error}") from None
 
-    def _early_callbacks(self) -> list[Event]:
-        return [each for each in self._client.events(self._run.id) if each.code == "task_not_bound"]
-
     def _repeat_early_callbacks(self) -> None:
-        sent = set()
+        # Of equal attempts only the last counts, since the platform's own retry may have arrived.
+        last = {
+            (event.callback, self._client.event_body(self._run.id, event.seq)): event
+            for event in self._client.events(self._run.id)
+            if event.body_size is not None and event.effect != "faulted"
+        }
         headers = transport.headers(self._run.token)
-        for event in self._early_callbacks():
-            body = self._client.event_body(self._run.id, event.seq)
-            if (event.callback, body) in sent:
+        for (_, body), event in last.items():
+            if event.code != _NOT_BOUND:
                 continue
-            sent.add((event.callback, body))
             # The URL's own host is for the platform, which may be in a container.
             ours = urlsplit(self._client.url)
             url = urlsplit(self._run.callbacks[event.callback])

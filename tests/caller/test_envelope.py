@@ -50,6 +50,7 @@ def test_a_file_keeps_its_numbers_and_may_have_a_byte_order_mark(tmp_path):
         (b'{"a": {{token}}}', {}, "Put each placeholder in quotes"),
         (b'{"a": "{{tokn}}"}', {}, '"tokn" is no placeholder. Use .*"token"'),
         (b'{"a": "{{token}}"}', {"prompt": "x"}, 'no placeholder for the value "prompt"'),
+        (b'{"a": "{{token}}",}', {}, r"is not JSON: .*\)\.$"),
         (b"", {}, "is empty"),
         (b"[" * 100_000, {}, "nested"),
         ("{}".encode("utf-16"), {}, "not UTF-8"),

@@ -94,6 +94,7 @@ def test_a_platform_that_retries_before_it_answers_is_not_left_waiting(
     monkeypatch.setattr(handover, "STUCK_SECONDS", 0.05)
     done = submit(lambda posted: eventually(lambda: notify(posted.json, task_id) == 200) and TAKEN)
     assert done.returncode == exit_code and "kept retrying" in done.stderr
+    assert "sent again" not in done.stderr  # Its own retry arrived.
     assert ("task_id_mismatch" in done.stdout) == bool(exit_code)
 
 
