@@ -69,8 +69,10 @@ def deadline(trace: Trace, timing: Timing, adapter_ends: float, *, has_exited: b
 
 
 def first_attempt_within(trace: Trace, timing: Timing) -> float:
+    scenario = trace.scenario
+    awaits_a_lease = scenario.crash or "worker-lost" in scenario.features
     # The cases with trouble run together, so one may wait behind the trouble of another.
-    return timing.retry if trace.scenario.fails_an_attempt else timing.settle
+    return timing.retry if awaits_a_lease or scenario.fails_an_attempt else timing.settle
 
 
 def how_long_it_waited(trace: Trace, timing: Timing) -> str:

@@ -109,7 +109,7 @@ class OpenCase:
             earlier = self._start(_FAILS, port, patient)
             if not self._await_all(earlier):
                 return
-        if scenario.has_a_crowd and not self._start_crowd(patient):
+        if scenario.has_a_crowd and not self._start_crowd(port, patient):
             return
         task = self._start(scenario, port, timing)
         others = []
@@ -118,7 +118,7 @@ class OpenCase:
         if all([self._await_all(each) for each in (task, *others)]):
             self._watch_for_a_wrong_notice(task)
 
-    def _start_crowd(self, timing: Timing) -> bool:
+    def _start_crowd(self, own_port: Port, timing: Timing) -> bool:
         """Leave many notices waiting for a receiver of their own. False if none is ever sent."""
         port, is_mute = self._harness.network.new_port(), self._scenario.other_tasks == "mute"
         story = _FAILS if is_mute else _FAILS_INTO_AN_OUTAGE
@@ -133,6 +133,15 @@ class OpenCase:
             task = self._start(story, port, timing, is_mute=is_mute)
             task.is_judged = False
             self._await_hand_over(task)
+        # When a later task has run, the crowd has left the platform's job queue. From then on,
+        # only its notices can hold up the case's own.
+        last = self._start(_SUCCEEDS, own_port, self._harness.timing)
+        last.is_judged = False
+        self._wait(
+            "a callback",
+            lambda: last.process.code or not last.trace.unposted,
+            lambda: self._deadline(last),
+        )
         return True
 
     def _start(

@@ -145,6 +145,8 @@ def notice_sent(trace: Trace, timing: Timing) -> Iterator[Finding]:
         happened += (
             f" Other notices were waiting for a receiver that was {trace.scenario.other_tasks}."
         )
+    elif trace.scenario.fails_an_attempt and timing.settle:
+        happened += " If this case passes alone, another case's trouble held your sender up."
     happened += f" {deadlines.how_long_it_waited(trace, timing)}"
     for clause in _broken_by_silence(trace):
         yield Finding("notice-accepted", clause, happened, "lost")
@@ -267,7 +269,7 @@ def retry_manners(trace: Trace) -> Iterator[Finding]:
         if request.status is None or request.hung_up or trace.scenario.crash:
             continue
         pauses.append(pause)
-        if not calls_for_retry(request):
+        if request.status >= 400 and not calls_for_retry(request):
             breaches.append(f"You tried again after {request.status}, which a repeat cannot fix.")
         elif pause + CLOCK_SLACK < request.retry_after:
             breaches.append(f"Retry-After was {request.retry_after:g} s, and you came back sooner.")

@@ -1,4 +1,5 @@
 import sys
+from contextlib import chdir
 
 import pytest
 
@@ -7,10 +8,23 @@ from receivers.conformance.sender import planning, playing
 from receivers.conformance.sender.deadlines import Timing
 from receivers.conformance.sender.scenario import SHIPPED, load
 from receivers.server import Server
-from tests.helpers import PROFILES, ROOT
+from tests.helpers import PROFILES, ROOT, invoke
 
 PLATFORM = [sys.executable, "-S", str(ROOT / "tests/conformance/sender/task_platform.py")]
 SCENARIOS = load(SHIPPED, PROFILES)
+
+
+def check(*arguments, command=PLATFORM, cwd=".", env=None):
+    """Run check-sender in this process. Unless a test says otherwise, nothing is waited for."""
+    settle = [] if any("--settle" in str(word) for word in arguments) else ["--settle=0"]
+    with chdir(cwd):
+        return invoke("check-sender", *settle, *arguments, "--", *command, env=env)
+
+
+@pytest.fixture(autouse=True)
+def own_signal_handlers(monkeypatch):
+    """A check that runs in this process must not take over pytest's Ctrl-C."""
+    monkeypatch.setattr("receivers.cli.checking.catch_ending_signals", lambda handler: None)
 
 
 @pytest.fixture(scope="session")

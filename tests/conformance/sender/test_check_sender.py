@@ -15,8 +15,8 @@ import pytest
 from receivers.conformance.sender.scenario import SHIPPED, load
 from receivers.support.files import FileMistake
 from receivers.support.processes import process_group
-from tests.conformance.sender.conftest import PLATFORM, SCENARIOS
-from tests.helpers import PROFILES, RECEIVERS, ROOT, cli, eventually, free_port, is_running
+from tests.conformance.sender.conftest import PLATFORM, SCENARIOS, check
+from tests.helpers import PROFILES, RECEIVERS, ROOT, cli, eventually, free_port, invoke, is_running
 
 REFERENCE = [*RECEIVERS, "reference-sender"]
 LEGACY = [*REFERENCE, "--legacy"]
@@ -33,11 +33,6 @@ terminal_event_type = "transition.fail"
 runner_status = "success"
 """
 )
-
-
-def check(*arguments, command=PLATFORM, **options):
-    settle = [] if any("--settle" in str(word) for word in arguments) else ["--settle=0"]
-    return cli("check-sender", *settle, *arguments, "--", *command, **options)
 
 
 def test_a_right_platform_passes_every_written_story_even_strictly(tmp_path):
@@ -84,9 +79,9 @@ def test_plays_leaves_out_the_other_lifecycle_stories(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-@pytest.mark.parametrize(("mistake", "code"), [("none", 0), ("silent-reaper", 1)])
+@pytest.mark.parametrize(("mistake", "code"), [("none", 0), ("job-triggered", 1)])
 def test_curl_is_an_adapter_for_a_service(mistake, code):
-    only = ["--only=mb/worker-lost", "--only=mb/retry-502"][: 2 - code]
+    only = ["--only=mb/63e5", "--only=mb/retry-502"][: 2 - code]
     flags = ["--quiet-period=0", "--settle", 0.5 if code else 60, *only]
     with process_group([*PLATFORM, "serve", "lag=0.2", mistake], stdout=subprocess.PIPE) as service:
         url = service.stdout.readline().decode().strip()
@@ -191,7 +186,7 @@ def test_the_legacy_sender_fails_on_63e5_and_the_reports_say_why(tmp_path):
         "agreed",
     )
 
-    again = cli(*shlex.split(first["rerun"])[1:])
+    again = invoke(*shlex.split(first["rerun"])[1:])
     assert again.returncode == 1 and "1 failed" in again.stdout
 
 
@@ -245,7 +240,7 @@ def test_an_exit_code_is_read_even_if_our_parent_ignores_sigchld():
     def ignore():
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 
-    done = check("--only", "mb/63e5", command=["false"], preexec_fn=ignore)
+    done = cli("check-sender", "--only", "mb/63e5", "--", "false", preexec_fn=ignore)
     assert done.returncode == 2 and "the adapter exited 1" in done.stdout
 
 

@@ -48,6 +48,8 @@ def trace(name, *requests, **more):
     [
         (trace("63e5"), 115),
         (trace("isolation-mute"), 115),
+        (trace("worker-lost"), 135),
+        (trace("restart-before-send"), 135),
         (trace("retry-502"), 135),
         (trace("retry-503-twice", attempt(101, 503), attempt(106, 503)), 141),
         (trace("retry-429", attempt(101, 429, retry_after=3)), 139),

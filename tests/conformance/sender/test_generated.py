@@ -5,8 +5,8 @@ import tomllib
 import msgspec
 
 from receivers.conformance.sender import generated
-from tests.conformance.sender.conftest import PLATFORM
-from tests.helpers import PROFILES, RECEIVERS, cli
+from tests.conformance.sender.conftest import PLATFORM, check
+from tests.helpers import PROFILES, RECEIVERS
 
 GENERATED = dict(generated.scenarios())
 
@@ -32,19 +32,19 @@ def test_each_story_reads_back_from_its_file():
 
 def test_the_reference_sender_passes_a_sample():
     only = [f"--only={name}" for name in random.Random(63).sample(sorted(GENERATED), 4)]
-    options = ["--exhaustive", "--strict", "--profile=mai", "--settle=0", *only]
-    done = cli("check-sender", *options, "--", *RECEIVERS, "reference-sender")
+    options = ["--exhaustive", "--strict", "--profile=mai", *only]
+    done = check(*options, command=[*RECEIVERS, "reference-sender"])
     assert done.returncode == 0 and "4 passed" in done.stdout
 
 
 def test_a_combination_that_nobody_wrote_is_printed_as_a_file_that_fails_again(tmp_path):
-    platform = ["--profile=mb", "--settle=0", "--", *PLATFORM, "quiet-on-user-failure"]
-    done = cli("check-sender", "--exhaustive", "--only=gen-*user-fail+job-failed", *platform)
+    platform = [*PLATFORM, "quiet-on-user-failure"]
+    done = check("--exhaustive", "--only=mb/gen-*user-fail+job-failed", command=platform)
     assert done.returncode == 1
     assert "send-on-task-state was broken in 1 generated case" in done.stdout
     assert "never-suppress was broken in 6 generated cases" in done.stdout
 
     text = re.search(r"^title = .*?^\]\n", done.stdout, re.M | re.S)[0]
     (tmp_path / "found.toml").write_text(text)
-    again = cli("check-sender", "--scenarios", tmp_path, *platform)
+    again = check("--scenarios", tmp_path, command=platform)
     assert again.returncode == 1 and "FAIL  mb/found  user-fail, then job-failed" in again.stdout

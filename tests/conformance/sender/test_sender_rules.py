@@ -106,7 +106,6 @@ retries-4xx              | permanent-4xx            | warned | retry-manners    
 retries-401              | permanent-401            | warned | retry-manners      | again after 401
 retries-409              | permanent-409            | warned | retry-manners      | again after 409
 retries-422              | permanent-422            | warned | retry-manners      | again after 422
-retries-3xx              | redirect-302             | warned | retry-manners      | again after 302
 follows-307              | redirect                 | leak   | retry-manners      | token went to another URL
 follows-302              | redirect-302             | warned | retry-manners      | followed the redirect
 never-marks-sent backoff=0,0,0,0,0 | 63e5                     | warned | retry-manners      | over 4 times
@@ -137,6 +136,7 @@ own-ids                  | 63e5                     | passed |                  
 chunked                  | summary-long             | passed |                    |
 mends-emoji              | summary-unicode          | passed |                    |
 keeps-tail               | summary-long             | passed |                    |
+retries-3xx              | redirect-302             | passed |                    |
 sends-twice              | 63e5                     | passed |                    |
 own-words                | runner-crash             | passed |                    |
 own-words                | queued-fail              | passed |                    |
