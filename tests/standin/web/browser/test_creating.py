@@ -91,5 +91,5 @@ def test_signing_in_with_the_admin_token(new_page, database):
         page.get_by_role("button", name="Create run").click()
         run_curl_line(page)
         with page.expect_download() as download:
-            page.get_by_text("bytes as sent").click()
+            page.get_by_text("Download the").click()
         assert b"platform_terminal" in download.value.path().read_bytes()
