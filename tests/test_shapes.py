@@ -1,6 +1,7 @@
 """A config file can give the URL shapes and the replies of a real service."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from receivers.client import Client
 from receivers.control.curl import curl_line
 from receivers.server import Server, SetupError
 from receivers.testing import OMIT
-from tests.helpers import post, problem, request
+from tests.helpers import RECEIVERS, cli, post, problem, request
 
 SHAPES = Path(__file__).with_name("shapes.toml")
 DECOYS = {"job_id": "job_7", "service_token": "svc-secret-token"}
@@ -131,6 +132,24 @@ def test_openapi_follows_the_file(client):
     shared = document["paths"]["/hooks/delivery"]["post"]
     assert [(each["name"], each["in"], each["required"]) for each in shared["parameters"]] == [("run", "query", True)]  # fmt: skip
     assert '"const": "update"' in json.dumps(shared) and '"const": "result"' in json.dumps(shared)
+
+
+def test_every_example_of_the_spec_follows_the_file():
+    spec = cli("spec", "--config", SHAPES).stdout
+    requests = re.findall(r"```http\nPOST (\S+) .*?\n\n(.*?)```", spec, re.DOTALL)
+    notices = [json.loads(body) for path, body in requests if path == "/hooks/tobatsu"]
+    assert len(notices) > 10 and all(notice["tenant"] == "blue" for notice in notices)
+    assert {json.loads(body)["type"] for path, body in requests if path == "/hooks/delivery?run=gwr_1"} == {"update", "result"}  # fmt: skip
+    assert "HTTP/1.1 404" not in spec
+
+
+def test_both_checks_follow_the_file(client):
+    both = ("--config", SHAPES, "--strict", "--profile", "mai", "--profile", "mb")
+    done = cli("check-receiver", "--url", client.url, *both)
+    assert done.returncode == 0, done.stdout
+    cases = ("--only", "updates-then-failure", "--only", "result-then-failure", "--settle", "0")
+    done = cli("check-sender", *both, *cases, "--", *RECEIVERS, "reference-sender")
+    assert done.returncode == 0 and "3 passed" in done.stdout, done.stdout
 
 
 MAI = "[profiles.mai.callbacks]\n"

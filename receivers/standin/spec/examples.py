@@ -1,6 +1,7 @@
 """Run the reference sender against scratch receivers, and keep what went over the wire."""
 
 import io
+import json
 from collections.abc import Iterable, Mapping
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -9,8 +10,9 @@ from werkzeug import Request, Response
 from receivers.client import Client
 from receivers.conformance.sender import scenario as sender_scenarios
 from receivers.conformance.sender.script import prepare
+from receivers.contract import samples
 from receivers.contract.profile import Profile
-from receivers.contract.rules import MAX_BODY
+from receivers.contract.rules import MAX_BODY, PLATFORM_TERMINAL, PLATFORM_TERMINAL_TYPE
 from receivers.control.api import DEFAULT_URL
 from receivers.sender import adapter
 from receivers.standin.hosting.listener import Listener
@@ -42,16 +44,26 @@ _FIXED = {
 
 
 class _Recorder:
-    def __init__(self, app: WSGIApplication) -> None:
+    """Also adds the config's own fields to each notice, as a real platform's sender would."""
+
+    def __init__(self, app: WSGIApplication, profile: Profile) -> None:
         self._app = app
+        sample = samples.body(profile, PLATFORM_TERMINAL, None, "")
+        self._added = {
+            name: sample[name] for name in sample if name not in samples.notice(None, None)
+        }
         self._exchanges: list[Exchange] = []
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request = Request(environ)
         body = request.get_data()
-        reply = Response.from_app(self._app, environ | {"wsgi.input": io.BytesIO(body)}, True)
+        if self._added and PLATFORM_TERMINAL_TYPE.encode() in body:
+            body = json.dumps(json.loads(body) | self._added).encode()
+        content = {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
+        reply = Response.from_app(self._app, environ | content, True)
         if not request.path.startswith("/_control/"):
-            self._exchanges.append(Exchange.of(request.path, request.headers, body, reply))
+            path = request.full_path.removesuffix("?")
+            self._exchanges.append(Exchange.of(path, request.headers, body, reply))
         return reply(environ, start_response)
 
     def take(self) -> list[Exchange]:
@@ -61,10 +73,11 @@ class _Recorder:
 
 def record(app: WSGIApplication, profiles: Mapping[str, Profile]) -> dict[str, Example]:
     """An example for each sender rule that has one, by the rule's id."""
-    recorder, listener = _Recorder(app), Listener("127.0.0.1", 0)
+    first = next(iter(profiles.values()))
+    recorder, listener = _Recorder(app, first), Listener("127.0.0.1", 0)
     listener.serve(recorder, threads=1, max_body=MAX_BODY)
     try:
-        examples = _of_sender(Client(listener.url), recorder, profiles)
+        examples = _of_sender(Client(listener.url), recorder, profiles, first)
     finally:
         listener.stop()
     for fresh, fixed in _FIXED.items():
@@ -73,10 +86,9 @@ def record(app: WSGIApplication, profiles: Mapping[str, Profile]) -> dict[str, E
 
 
 def _of_sender(
-    client: Client, recorder: _Recorder, profiles: Mapping[str, Profile]
+    client: Client, recorder: _Recorder, profiles: Mapping[str, Profile], first: Profile
 ) -> dict[str, Example]:
     scenarios = sender_scenarios.load(sender_scenarios.SHIPPED, profiles)
-    first = next(iter(profiles.values()))
     examples = {}
     for rule, name in _SHOWN_BY.items():
         script = prepare(client, name, scenarios[name], first)
