@@ -69,8 +69,7 @@ def plan(
             for profile in filter(scenario.applies_to, profiles.values()):
                 play_it = partial(play, harness, name, profile, scenario)
                 cases.append(Case(profile.name, name, scenario.title, play_it, left_out, as_file))
-                if _runs_alone(scenario, setup):
-                    harness.scheduler.alone.add(cases[-1].id)
+                harness.scheduler.groups[cases[-1].id] = _group(cases[-1], scenario, setup)
         yield Plan(cases, list(rules.RULES), harness.scheduler.schedule, skip_advice=_SKIP_ADVICE)
 
 
@@ -100,6 +99,13 @@ def _turn(scenario: SenderScenario, setup: Setup) -> int:
     if scenario.network in _LASTS_LONG:
         return 1
     return 2 if scenario.fails_an_attempt and not scenario.is_refused else 0
+
+
+def _group(case: Case, scenario: SenderScenario, setup: Setup) -> str:
+    if _runs_alone(scenario, setup):
+        return case.id
+    # A crowd slows a small pool down, and could stretch a few hasty retries across an outage.
+    return "crowds" if scenario.has_a_crowd else "ordinary"
 
 
 def _runs_alone(scenario: SenderScenario, setup: Setup) -> bool:

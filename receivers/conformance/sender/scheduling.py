@@ -47,12 +47,12 @@ class Scheduler:
         # Stories that the platform has not acted on yet. Without this limit, a platform with few
         # workers would be given every story at once, and the last would miss its deadline.
         self.backlog = Places(BACKLOG_PER_JOB * jobs)
-        self.alone: set[str] = set()  # The ids of the cases that no other may run beside.
+        self.groups: dict[str, str] = {}  # By case id. Only cases of one group run side by side.
         self._open = Places(MAX_OPEN_CASES)
         self._is_stopped = False
 
     def schedule(self, play: Callable[[Case], Played], cases: Sequence[Case]) -> Iterator[Played]:
-        """The cases start, and their results come, in this order. Put those that run alone last."""
+        """The cases start, and their results come, in this order."""
         work = [(case, Future[Played]()) for case in cases]
         threading.Thread(target=self._dispatch, args=(play, work), daemon=True).start()
         for _, future in work:
@@ -68,8 +68,10 @@ class Scheduler:
     def _dispatch(
         self, play: Callable[[Case], Played], work: Sequence[tuple[Case, Future[Played]]]
     ) -> None:
+        group = None
         for case, future in work:
-            if case.id in self.alone:
+            if group != self.groups[case.id]:
+                group = self.groups[case.id]
                 self._open.wait_until_empty()
             thread = threading.Thread(target=self._play, args=(play, case, future), daemon=True)
             for places in (self._open, self.backlog, self.jobs):

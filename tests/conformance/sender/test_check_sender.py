@@ -112,6 +112,13 @@ def test_waiting_cases_do_not_hold_a_job_and_a_restart_case_runs_alone(tmp_path)
     assert log == ["start", "start", "send", "send", *["start restart", "send restart"] * 2]
 
 
+def test_a_crowd_starts_only_when_the_outages_are_over(tmp_path):
+    logging = ["sh", "-c", 'echo start >> log; "$@"; echo end >> log', "-", *PLATFORM, "endless"]
+    flags = ["--only=mb/isolation-down", "--only=mb/retry-outage", "--outage=0.5"]
+    assert check(*flags, command=logging, cwd=tmp_path).returncode == 0
+    assert (tmp_path / "log").read_text().split()[:3] == ["start", "end", "start"]
+
+
 def test_a_fixed_address_is_the_only_one_used_and_gives_away_only_the_cases_run(tmp_path):
     port = free_port()
     url = f"http://localhost:{port}/hooks"
