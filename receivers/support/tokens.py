@@ -33,7 +33,7 @@ _WORDS = [
 ]
 # Hashing every word is slow. In a longer body, only the ends and the credentials are searched.
 WORD_SEARCH = 256 * 1024
-_CREDENTIALS = re.compile(r"(?i:bearer) +[!-~]{1,5000}")
+_CREDENTIALS = [re.compile(f"{word} +[!-~]{{1,5000}}") for word in ("Bearer", "bearer", "BEARER")]
 
 
 def mint() -> str:
@@ -89,7 +89,8 @@ def recognise(body: bytes, digests: Collection[str]) -> set[str]:
     """The tokens in a body that have these digests. This finds a token that we do not hold."""
     text = body.decode("latin-1")
     if len(text) > 2 * WORD_SEARCH:
-        text = " ".join([text[:WORD_SEARCH], *_CREDENTIALS.findall(text), text[-WORD_SEARCH:]])
+        credentials = [found for pattern in _CREDENTIALS for found in pattern.findall(text)]
+        text = " ".join([text[:WORD_SEARCH], *credentials, text[-WORD_SEARCH:]])
     text = _ESCAPED.sub(lambda found: found[2] or chr(int(found[1], 16)), text)
     text = re.sub(r"\\(?:[bfnrt]|u[0-9A-Fa-f]{4})", " ", text)
     words = {word for pattern in _WORDS for word in pattern.findall(text)}

@@ -5,7 +5,16 @@ from functools import cache
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import Dialect, Insert, Select, Update, bindparam, insert, select, update
+from sqlalchemy import (
+    Dialect,
+    Insert,
+    Select,
+    Update,
+    bindparam,
+    insert,
+    select,
+    update,
+)
 from sqlalchemy.engine.interfaces import DBAPICursor
 
 from receivers.contract import jsontext
@@ -91,6 +100,8 @@ class Statements:
 
         self.lock = for_ids(select(*LOCKED_COLUMNS).with_for_update(skip_locked=True))
         self.find = for_ids(select(runs.c.id))
+        has_token = select(*LOCKED_COLUMNS).where(runs.c.token_hash == bindparam("digest"))
+        self.by_token = _CompiledRead(has_token.suffix_with("LIMIT 2"), dialect)
         one_run = update(runs).where(runs.c.number == bindparam("key"))
         self.count = _CompiledWrite(one_run, _COUNTS, dialect)
         self.move = _CompiledWrite(one_run, _COUNTS + _OUTCOME, dialect)
@@ -116,6 +127,11 @@ class Journal:
         return locked, {
             row[0] for row in self._rows(self._statements.find, run_ids - locked.keys())
         }
+
+    def token_owner(self, token_hash: str) -> RunRecord | None:
+        """The run with this token, if there is exactly one. It is not locked."""
+        rows = self._statements.by_token.rows(self._cursor, {"digest": token_hash})
+        return RunRecord(*rows[0]) if len(rows) == 1 else None
 
     def add(self, run: RunRecord, event: Event, body: bytes | None) -> None:
         self._entries.append(dict(asdict(event), run_number=run.number, body=body))

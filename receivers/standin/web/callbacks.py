@@ -58,13 +58,14 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
                     target = attempt.target
                     # Decide and store, under the run's lock and in one transaction.
                     event, _, error, reply = service.callbacks.receive(attempt, seat)
-                    if (owner := attempt.token_owner) and hints.is_meant_for(owner, attempt):
+                    owner = attempt.token_owner if error and error.status == 401 else None
+                    if owner and hints.is_meant_for(owner, attempt):
                         note_misaddressed(service, attempt, owner)
                 del attempt, body  # A delayed reply must not keep a large body in memory.
             except RequestError as refused:
                 event, error, reply = None, refused.with_traceback(None), None
 
-            # Answer, as any fault of the run's says.
+            # Answer. A fault may delay the reply, or drop the connection.
             where = (
                 f"{target.profile} {target.run_id} {target.callback}" if target else request.path
             )
@@ -75,9 +76,8 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
             environ[DROP_CONNECTION]()
         if error:
             # On a URL with no run's id, a 401 may belong to no run, and would leave no trace.
-            if error.code in ("unknown_run", "unknown_callback") or (
-                error.status == 401 and not target
-            ):
+            names_no_run = error.status == 401 and not target
+            if names_no_run or error.code in ("unknown_run", "unknown_callback"):
                 note_unmatched(service, error)
             return problem_reply(error, service.settings)
         assert target

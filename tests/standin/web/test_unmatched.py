@@ -115,3 +115,27 @@ def test_a_task_id_that_only_looks_right_is_explained(run, extra, words):
     lookalike = run.task_id.replace("a", "\N{CYRILLIC SMALL LETTER A}")
     assert "its character 2 is U+0430 CYRILLIC" in post(run, task_id=lookalike).json()["detail"]
     assert "its character" not in post(run, task_id="task_other").json()["detail"]
+
+
+@pytest.mark.parametrize(("profile", "callback"), [("mb", "platform_terminal"), ("mai", "failed")])
+def test_a_callback_at_another_runs_url_shows_on_both_pages(new_run, server, client, profile, callback):  # fmt: skip
+    meant, other = new_run(profile), new_run("mb")
+    url = other.callbacks[callback]
+    reply = post(meant, callback, url=url)
+    stranger = post(meant, callback, url=new_run("mb").callbacks[callback], headers={"Authorization": "Bearer no"})  # fmt: skip
+    assert problem(reply, 401, "invalid_token") == stranger.json()
+
+    pages = {run.id: page(f"{server.url}/runs/{run.id}") for run in (meant, other)}
+    assert (
+        f'href="/runs/{other.id}"' in pages[meant.id] and "went to a wrong URL" in pages[meant.id]
+    )
+    assert f'href="/runs/{meant.id}"' in pages[other.id] and "seems meant for" in pages[other.id]
+    assert meant.callbacks[callback] in client.unmatched()[0].detail
+    assert [client.get_run(run.id).status for run in (meant, other)] == ["running"] * 2
+
+
+def test_another_runs_token_with_this_runs_ids_is_blamed_on_the_token(new_run, client):
+    run, owner = new_run(), new_run()
+    post(run, headers={"Authorization": f"Bearer {owner.token}"})
+    assert f"has the token of run `{owner.id}`, but not" in client.events(run.id)[0].detail
+    assert owner.id not in [each.run_id for each in client.unmatched()]
