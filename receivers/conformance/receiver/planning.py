@@ -65,7 +65,7 @@ def plan(profiles: Mapping[str, Profile], setup: Setup) -> Iterator[Plan]:
         # Profiles that were not chosen are listed too, since a known-failing file may name them.
         for profile in profiles.values():
             receiver = Receiver(
-                profile, url, control, setup.timeout, setup.settle, setup.restart, scheduler.sleep
+                profile, url, control, setup.timeout, setup.settle, setup.restart, scheduler
             )
             scenarios = written if setup.folder else written | scenario.from_config(profile)
             for name, each in scenarios.items():

@@ -6,7 +6,7 @@ last callback has passed, each run is read once more, so a wrong change that com
 """
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +19,7 @@ from receivers.conformance.progress import waiting_for
 from receivers.conformance.receiver import judging, network, report, requests, steps
 from receivers.conformance.receiver.control import CaseError, Control, run_restart_command
 from receivers.conformance.receiver.requests import Place
+from receivers.conformance.receiver.scheduling import Scheduler
 from receivers.conformance.receiver.steps import RunScript, Step
 from receivers.conformance.receiver.trace import (
     GONE,
@@ -68,7 +69,7 @@ class Receiver:
     timeout: float
     settle: float
     restart_command: str | None
-    sleep: Callable[[float], None]  # It lets other cases play meanwhile.
+    scheduler: Scheduler
     _spare: OpenedRun | None = None
     _bodies: dict[str, BusinessBody] = field(default_factory=dict)
 
@@ -107,9 +108,13 @@ class Receiver:
 
     def deliver(self, step: Step, request: Request, *, in_thread: bool = False) -> Delivery:
         with waiting_for("the reply to a callback"):
-            # Only a case's own thread may let other cases play.
-            sleep = time.sleep if in_thread else self.sleep
-            delivery = network.deliver(step, request, self.timeout, sleep)
+            if in_thread:
+                delivery = network.deliver(step, request, self.timeout)
+            elif step.written.send == "whole":
+                delivery = network.deliver(step, request, self.timeout, self.scheduler.sleep)
+            else:
+                with self.scheduler.aside():  # Most of its time is a pause.
+                    delivery = network.deliver(step, request, self.timeout)
             if delivery.status is None:
                 self._must_be_up(delivery)
         if delivery.status == 429:
@@ -246,7 +251,7 @@ class Player:
     def _take_steps(self, steps: Sequence[Step], *, more_follows: bool) -> RunTrace | None:
         """The run after its last step, or None if no run can be brought that far."""
         has_others = any(step.written.needs_other_runs for step in steps)
-        run = self._new_run(has_others)
+        run = self._new_run(has_others, is_compared=bool(steps) and not steps[0].closes)
         for index, step in enumerate(steps):
             is_last = index == len(steps) - 1 and not more_follows
             if self._take(run, step, waits=not (is_last and self._reads_at_the_end)):
@@ -259,16 +264,20 @@ class Player:
                 return None
         return run
 
-    def _new_run(self, has_others: bool) -> RunTrace:
+    def _new_run(self, has_others: bool, *, is_compared: bool = True) -> RunTrace:
+        """A run that is closed at once is not compared with its start, so one read serves all."""
         receiver = self._receiver
         # A step's "other-run" is the first of the other runs. The next two are created just before
         # and just after our own, to catch a receiver that changes a neighbour or the newest run.
         older = [receiver.create() for _ in range(2 if has_others else 0)]
         opened = receiver.create()
         others = [*older, receiver.create()] if has_others else []
-        began = time.monotonic()
-        run = RunTrace(opened, others, receiver.read(opened))
-        self._read_seconds = time.monotonic() - began
+        if is_compared or not self._trace.runs:
+            began = time.monotonic()
+            run = RunTrace(opened, others, receiver.read(opened))
+            self._read_seconds = time.monotonic() - began
+        else:
+            run = RunTrace(opened, others, self._trace.runs[0].when_new)
         if run.now.standing != "open":
             raise CaseError(
                 f"A new run is {judging.standing(run.now)}, and it should be open. If that is your "
@@ -301,7 +310,8 @@ class Player:
         """Send a step's callback. False if the run is no longer where the next step needs it."""
         receiver, written = self._receiver, step.written
         others = run.others if written.needs_other_runs else []
-        others_before = list(map(receiver.read, others))
+        just_read = run.exchanges[-1].others_now if others and run.exchanges else []
+        others_before = just_read or list(map(receiver.read, others))
         for _ in range(written.times):
             delivery = receiver.deliver(step, self._request(run, step))
             if delivery.is_accepted == step.is_refusal:
@@ -331,7 +341,7 @@ class Player:
         deadline = asked + receiver.settle
         with waiting_for(f"a change that is due within {receiver.settle:g} s"):
             while asked < deadline and judging.awaited(exchange, exchange.now):
-                receiver.sleep(BETWEEN_READS)
+                receiver.scheduler.sleep(BETWEEN_READS)
                 asked = time.monotonic()
                 exchange.reads.append(receiver.read(run))
 
@@ -341,7 +351,7 @@ class Player:
             return
         replied = max(each.ended for each in runs[-1].exchanges[-1].deliveries)
         with waiting_for(f"any late change within {receiver.settle:g} s"):
-            receiver.sleep(max(replied + receiver.settle - time.monotonic(), 0))
+            receiver.scheduler.sleep(max(replied + receiver.settle - time.monotonic(), 0))
         for run in runs:
             last = run.exchanges[-1]
             last.reads.append(receiver.read(run.run))
@@ -351,7 +361,7 @@ class Player:
     def _send_to_separate_runs(self, steps: Sequence[Step]) -> None:
         receiver, runs, bodies = self._receiver, [], []
         for number, step in enumerate(steps):
-            runs.append(self._new_run(has_others=False))
+            runs.append(self._new_run(has_others=False, is_compared=not step.closes))
             # With two digits, no copy looks like a shortened form of another.
             bodies.append(self._request(runs[-1], step, first_copy=10 + number))
         with ThreadPoolExecutor(len(steps) or 1) as pool:

@@ -1,12 +1,13 @@
 """Let one case at a time use the receiver, and overlap their waits.
 
 A test build or a driver may not be written for two calls at once, and the timing of a race needs
-a quiet receiver. So a case holds the floor while it plays, and gives it up only to sleep.
+a quiet receiver. So a case holds the floor while it plays, and gives it up only to wait.
 """
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 
 from receivers.conformance.plan import Case, Played
 from receivers.conformance.results import HarnessError
@@ -49,15 +50,20 @@ class Scheduler:
         with self._floor:
             return play(case)
 
-    def sleep(self, seconds: float) -> None:
-        """Call this from a case that is being played."""
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Let other cases play meanwhile. Only a case's own thread may do this."""
         self._floor.release()
         try:
-            self._stopped.wait(seconds)
+            yield
         finally:
             self._floor.acquire()
         if self._stopped.is_set():
             raise HarnessError("The check was stopped.")
+
+    def sleep(self, seconds: float) -> None:
+        with self.aside():
+            self._stopped.wait(seconds)
 
     def stop(self) -> None:
         self._stopped.set()

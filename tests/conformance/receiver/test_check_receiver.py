@@ -1,6 +1,5 @@
 """The command itself: real receivers, drivers, scenario files and what it prints."""
 
-import json
 import os
 import re
 import shlex
@@ -20,10 +19,9 @@ from receivers.server import Server
 from receivers.support.files import FileMistake
 from receivers.support.processes import process_group
 from tests.conformance.receiver.planted import planted
-from tests.conformance.receiver.test_receiver_rules import ONE_PATH, play, short_pauses, verdict  # noqa: F401
+from tests.conformance.receiver.test_receiver_rules import ONE_PATH, play, verdict
 from tests.helpers import PROFILES, ROOT, cli, free_port, is_running
 
-BOTH = ("--profile", "mai", "--profile", "mb")
 DRIVER = """
 import http.client, json, sys
 print("a line of the driver's log", file=sys.stderr)
@@ -47,27 +45,13 @@ def check(url, *arguments, profile="mb"):
     return cli("check-receiver", "--url", url, "--profile", profile, "--settle", 0, *arguments)
 
 
-def test_the_stand_in_keeps_every_rule_and_shows_every_field(server, tmp_path):
-    done = cli(
-        "check-receiver",
-        "--url",
-        server.url,
-        *BOTH,
-        "--strict",
-        "--settle",
-        0,
-        "--json",
-        tmp_path / "r",
-    )
-    assert done.returncode == 0, done.stdout
-    report = json.loads((tmp_path / "r").read_text())
-    assert [gap["how"].split()[1] for gap in report["not_checked"]] == [
-        "--restart",
-        "--exhaustive.",
-    ]
+def test_the_stand_in_keeps_every_rule_and_shows_every_field(server):
+    suite = play(server.url, "mai/* mb/*", strict=True)
+    assert verdict(suite) == (0, set())
+    assert [gap.how.split()[1] for gap in suite.not_checked()] == ["--restart", "--exhaustive."]
     first = [f"{profile}/{name}" for profile in ("mai", "mb") for name in FIRST_CASES.split()]
     first += [f"mai/{name}" for name in FIRST_CASES_OF_MAI.split()]
-    assert set(first) <= {case["id"] for case in report["cases"]}
+    assert set(first) <= {each.case.id for each in suite.played}
 
 
 def test_the_stand_in_passes_with_one_url_for_every_run_and_callback(tmp_path):

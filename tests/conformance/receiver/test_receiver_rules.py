@@ -22,11 +22,6 @@ ONE_PATH = "".join(
 )
 
 
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(network, "PAUSES", (0, 0, 0))
-
-
 def play(url, only, *, config=PROFILES, strict=False, **given):
     """Play the cases that match these PROFILE/GLOB patterns, with no process to start."""
     patterns = only.split()
@@ -171,7 +166,7 @@ WARNINGS = [
 
 @pytest.mark.parametrize(("quirk", "only", "broken"), FAILURES)
 def test_harm_or_a_breach_of_an_agreed_rule_fails(quirk, only, broken, monkeypatch):
-    if quirk == "decodes-pieces":  # Even on a busy machine, it must read the first piece alone.
+    if quirk in ("decodes-pieces", "stops-if-client-leaves"):  # The first part must come alone.
         monkeypatch.setattr(network, "BETWEEN_PIECES", 0.4)
     with planted(quirk) as receiver:
         assert verdict(play(receiver.url, only)) == (1, set(broken.split()))

@@ -1,0 +1,16 @@
+import pytest
+
+from receivers.conformance.receiver import network, steps
+
+
+@pytest.fixture(autouse=True)
+def short_pauses_and_few_rounds(monkeypatch):
+    """A planted race does not depend on timing. `make bench` plays every round on the stand-in."""
+    scripts = steps.scripts
+
+    def with_two_rounds(*arguments):
+        return [each._replace(rounds=min(each.rounds, 2)) for each in scripts(*arguments)]
+
+    monkeypatch.setattr(steps, "scripts", with_two_rounds)
+    monkeypatch.setattr(network, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(network, "BETWEEN_PIECES", 0.01)
