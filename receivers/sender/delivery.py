@@ -69,6 +69,7 @@ class Poster:
             cookie_jar=aiohttp.DummyCookieJar(),  # One run's cookie must not go with another's.
             timeout=aiohttp.ClientTimeout(),  # `attempt` has the one deadline.
             auto_decompress=False,
+            max_field_size=MAX_REPLY,  # A long cookie must not hide that the notice was accepted.
         )
         return self
 
@@ -81,7 +82,7 @@ class Poster:
             raise Undelivered(f"not sent: {why}")
         reply, content = None, b""
         try:
-            target = URL(url, encoded=True)  # Otherwise a signed query would be rewritten.
+            target = _exactly(url)
             async with (
                 asyncio.timeout(self.policy.timeout),
                 self._session.post(
@@ -222,6 +223,14 @@ def _guarded_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     if urls.is_link_local(str(host)):
         raise _LinkLocal(f"the host has the link-local address {host}")
     return socket.socket(family, kind, protocol)
+
+
+def _exactly(url: str) -> URL:
+    """A signature may cover the URL, so nothing in it is rewritten, not even an empty query."""
+    target = URL(url, encoded=True)
+    if not target.raw_query_string and "?" in url.partition("#")[0]:
+        return target.with_path(f"{target.raw_path}?", encoded=True)
+    return target
 
 
 def _trusting(ca_file: str | os.PathLike[str]) -> ssl.SSLContext:

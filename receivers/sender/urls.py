@@ -80,6 +80,9 @@ def check_pattern(pattern: str) -> None:
 
 def shown(url: str, token: str) -> str:
     """The URL without its query, its password or the token."""
+    if "@" in url and not (url.startswith("/") or destination(url)):
+        # A password with a / or a ? in it looks like a path or a query.
+        return "(a URL that may hold a password)"
     without_query = re.split(r"[?#]", url, maxsplit=1)[0]
     without_password = re.sub(r"\A([^/]*//)?[^/]*@", r"\1", without_query)
     return printable(cut(masked(without_password, token), 300))

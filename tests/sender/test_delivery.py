@@ -32,8 +32,9 @@ def failure(url, policy=QUICK, **options):
     return raised.value
 
 
-def test_the_request(receiver):
-    mai, target = receiver(answer(201, b"thanks")), "/a%2fb/../c;d?sig=a%2Bb+c%7e&x=[1]&x=&y=%zz"
+@pytest.mark.parametrize("target", ["/a%2fb/../c;d?sig=a%2Bb+c%7e&x=[1]&x=&y=%zz", "/a/../b?"])
+def test_the_request(receiver, target):
+    mai = receiver(answer(201, b"thanks"))
     assert attempt(mai.url + target) == b"thanks"
     [request] = mai.requests
     assert request.target == target
@@ -59,6 +60,10 @@ def test_a_failure_is_named(receiver, reply, retryable, words):
     mai = receiver(reply)
     found = failure(mai.url)
     assert words in str(found) and found.retryable == retryable and len(mai.requests) == 1
+
+
+def test_a_long_header_does_not_hide_an_acceptance(receiver):
+    assert attempt(receiver(answer(200, b"thanks", Link="x" * 20_000)).url) == b"thanks"
 
 
 def test_an_absent_receiver_is_named():

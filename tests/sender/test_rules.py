@@ -143,6 +143,12 @@ class TestUrls:
         url = f"https://me:pw@mai.example/a@b/{TOKEN}?sig=1#x"
         assert urls.shown(url, TOKEN) == "https://mai.example/a@b/<token>"
 
+    @pytest.mark.parametrize("start", ["https://", "ftp://", ""])
+    @pytest.mark.parametrize("password", ["open/sesame", "open?sesame", "open#sesame"])
+    def test_a_password_that_breaks_its_url_is_not_shown(self, start, password):
+        shown = urls.shown(f"{start}me:{password}@mai.example/hook", TOKEN)
+        assert "open" not in shown and "sesame" not in shown
+
     @settings(max_examples=100)
     @given(
         st.lists(st.sampled_from([*"[]:@/%.?#\\ \0\uff11", "http://", "a", "80", "::1"])).map(
