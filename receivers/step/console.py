@@ -117,25 +117,23 @@ def save_input(
 ) -> bool:
     """Save standard input once, for all attempts. False if a pipe did not end in time."""
     deadline = time.monotonic() + (timeout or math.inf)
-    is_file = stat.S_ISREG(os.fstat(0).st_mode)
     with target.open("wb") as copy:
-        while (is_file or read_pipe) and not cancellation.by:
-            if is_file:
-                # The caller shares the file's offset, as in `while read x; do ...; done < list`.
-                # pread does not move it.
-                data = os.pread(0, _INPUT_CHUNK, os.lseek(0, 0, os.SEEK_CUR) + copy.tell())
-            elif time.monotonic() > deadline:
+        if stat.S_ISREG(os.fstat(0).st_mode):
+            # The caller shares the file's offset, as in `while read x; do ...; done < list`.
+            # pread does not move it.
+            start = os.lseek(0, 0, os.SEEK_CUR)
+            while not cancellation.by and (data := os.pread(0, _INPUT_CHUNK, start + copy.tell())):
+                copy.write(data)
+            return True
+        while read_pipe and not cancellation.by:
+            if time.monotonic() > deadline:
                 return False
-            elif copy.tell() > MAX_PIPED_BYTES:
+            if copy.tell() > MAX_PIPED_BYTES:
                 why = f"standard input is over the limit of {MAX_PIPED_BYTES >> 20} MiB"
                 raise OSError(errno.EFBIG, why)
-            elif select.select([0], [], [], TICK_SECONDS)[0]:
-                data = os.read(0, _INPUT_CHUNK)
-            else:
-                continue
-            if not data:
+            ready = select.select([0], [], [], TICK_SECONDS)[0]
+            if ready and not copy.write(os.read(0, _INPUT_CHUNK)):
                 break
-            copy.write(data)
     return True
 
 

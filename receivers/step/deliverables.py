@@ -1,5 +1,6 @@
 """Find a deliverable however its path is written, and inspect the file."""
 
+import codecs
 import hashlib
 import os
 import re
@@ -93,7 +94,9 @@ class Deliverable:
 
 
 def is_blank(path: Path) -> bool:
-    with path.open(encoding="utf-8", errors="replace") as file:
+    with path.open("rb") as start:  # PowerShell writes a blank line as UTF-16
+        is_utf16 = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    with path.open(encoding="utf-16" if is_utf16 else "utf-8", errors="replace") as file:
         return not any(map(_NOT_BLANK.search, iter(lambda: file.read(65536), "")))
 
 

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from receivers.step import loglines
 from receivers.step.loglines import DAMAGED_MESSAGE, DAMAGED_RUN, LoggedEvent, UnreadableLog
 from receivers.support.text import quote
+from receivers.support.tokens import redact_json
 
 FIRST_LINE = re.compile(rb'(?m)^\{"type": ?"(session", ?"version|agent_start)"')
 
@@ -53,19 +54,21 @@ class LogFacts:
         return (self.stop_reason == "stop" and not self.empty) or self.ended_by_tool
 
 
-def read(log: BinaryIO) -> LogFacts:
-    return _Reader().read(log)
+def read(log: BinaryIO, token: str | None = None) -> LogFacts:
+    """An error may quote the run's `token`. It is masked here, before anything cuts or shows it."""
+    return _Reader(token).read(log)
 
 
-def read_if_log(output: BinaryIO) -> LogFacts | None:
+def read_if_log(output: BinaryIO, token: str | None = None) -> LogFacts | None:
     """None for the output of another program, even if one of its lines quotes an event."""
-    reader = _Reader()
+    reader = _Reader(token)
     facts = reader.read(output)
     return facts if reader.has_bare_event or reader.events > 1 else None
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, token: str | None) -> None:
+        self._token = token
         self.facts = LogFacts()
         self.events = 0  # those that only pi prints
         self.has_bare_event = False  # one of them has nothing in front of it
@@ -95,7 +98,9 @@ class _Reader:
             self.events += 1
         elif _only_pi_prints(event.fields):
             self.events += 1
-            self.has_bare_event |= not event.prefix
+            # Other programs print a `session` too, and pi's own has a version.
+            is_doubtful = kind == "session" and "version" not in event.fields
+            self.has_bare_event |= not (event.prefix or is_doubtful)
 
     def _check_beginning(self) -> None:
         facts = self.facts
@@ -152,8 +157,8 @@ class _Reader:
         parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
         self.facts = LogFacts(
             started=self.facts.started,
-            stop_reason=_text(message.get("stopReason")),
-            error_message=_text(message.get("errorMessage")),
+            stop_reason=self._text(message.get("stopReason")),
+            error_message=self._text(message.get("errorMessage")),
             line=line,
             empty="content" in message and all(map(_says_nothing, parts)),
         )
@@ -173,8 +178,11 @@ class _Reader:
                 facts.recovering, facts.finished = not facts.settled, facts.settled
             case {"type": "compaction_end"} if facts.recovering:
                 facts.recovering, facts.finished = False, not self._emits_settled
-                if error := _text(fields.get("errorMessage")):
+                if error := self._text(fields.get("errorMessage")):
                     facts.recovery_error = _WRAPPING.sub("", error)
+
+    def _text(self, value: object) -> str | None:
+        return redact_json(value, self._token)[:10_000] if isinstance(value, str) else None
 
     def _is_quotation(self, event: LoggedEvent) -> bool:
         """Tell a line such as `expected {"type": ...}` from an event behind other output.
@@ -224,7 +232,3 @@ def _says_nothing(part: object) -> bool:
 def _failure(facts: LogFacts, next_start: int) -> str:
     how = quote(facts.error_message, 300) if facts.error_message else "it got no full answer"
     return f"log line {facts.line or next_start}: {how}"
-
-
-def _text(value: object) -> str | None:
-    return value[:10_000] if isinstance(value, str) else None

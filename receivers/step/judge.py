@@ -11,13 +11,8 @@ from receivers.support.text import quote
 
 StepVerdict = Literal["success", "transient", "permanent"]
 
-RETRYABLE_EXIT_CODE = 75  # EX_TEMPFAIL
 _TIMEOUT_EXIT_CODE = 124  # that of timeout(1)
-EXIT_CODES: dict[StepVerdict, int] = {
-    "success": 0,
-    "transient": RETRYABLE_EXIT_CODE,
-    "permanent": 1,
-}
+EXIT_CODES: dict[StepVerdict, int] = {"success": 0, "transient": 75, "permanent": 1}
 
 
 @dataclass(frozen=True)
@@ -33,7 +28,6 @@ class Judgement:
     verdict: StepVerdict
     code: str
     why: str
-    rate_limited: bool = False
     retry_after: float | None = None  # the seconds that the provider asked us to wait
 
     @property
@@ -98,16 +92,14 @@ def _provider_error(log: LogFacts) -> Judgement | None:
 def _of_error(message: str, place: str) -> Judgement:
     kind = provider_errors.classify(message)
     why = f"{kind.words} ({place}: {quote(message, 300)})"
-    if kind.permanent:
-        return Judgement("permanent", kind.code, why)
-    wait = provider_errors.named_wait(message)
-    return Judgement("transient", kind.code, why, kind == provider_errors.RATE_LIMIT, wait)
+    verdict: StepVerdict = "permanent" if kind.permanent else "transient"
+    return Judgement(verdict, kind.code, why, provider_errors.named_wait(message))
 
 
 def _runner_says_transient(evidence: Evidence) -> Judgement | None:
     if evidence.timed_out or evidence.exit_code == _TIMEOUT_EXIT_CODE:
         return Judgement("transient", "timeout", "the step timed out")
-    if evidence.exit_code == RETRYABLE_EXIT_CODE:
+    if evidence.exit_code == EXIT_CODES["transient"]:
         return Judgement(
             "transient", "runner_says_retry", "the runner exited 75, which means retry"
         )

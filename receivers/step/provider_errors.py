@@ -25,6 +25,7 @@ OTHER = ProviderError("provider_error", "the provider failed", permanent=False)
 
 _BY_STATUS = {401: UNAUTHORIZED, 402: QUOTA, 403: UNAUTHORIZED, 413: TOO_LONG, 451: BLOCKED}
 _BY_STATUS |= dict.fromkeys((400, 404, 405, 406, 410, 414, 415, 422), INVALID)
+_UNAVAILABLE = (502, 503, 504, 529)
 
 
 def _any(*patterns: str) -> re.Pattern[str]:
@@ -42,19 +43,23 @@ _CLEAR_WORDINGS = {
         r"\b(balance|credits?|funds)\b[^.,]{0,25}"
         r"(too low|insufficient|not enough|exhausted|depleted|used up|r[au]n out|expired)",
         r"(used|exceeded|requires more) (\w+ ){0,3}credits\b",
-        r"arrear|overdue|past due|unpaid|payment required|billing (\w+ )?(not active|disabled)",
+        r"arrear|past due|unpaid|payment required|billing (\w+ )?(not active|disabled)",
+        r"(account|payment|balance|bill|invoice) (is )?overdue|overdue (pay|bal|bill|inv|acc)",
         r"(plan|subscription|trial) (has |is )?(expired|ended)|\blimit: 0(?![\d.])",
         r"(余额|餘額|积分|资源包).{0,8}(不足|[用耗][尽盡完])|欠[费費]|(套餐|订阅|试用).{0,8}[到过]期",
     ),
     TOO_LONG: _any(
-        r"context (length|window|size|overflow|limit)|maximum (prompt|input) length",
+        r"(max|exceed|than|over|fit)[^.]{0,40}context (length|window|size|limit)",
+        r"context (length|window|size|limit)[^.]{0,20}(exceed|reached)|context overflow",
+        r"maximum (prompt|input) length",
         r"(prompt|input|request|payload|entity)( is)? too (long|large)",
         r"input token count.{0,40} exceeds",
         r"上下文.{0,10}(超[过出限长]|过长)|超[过出].{0,10}上下文|(输入|提示词).{0,8}[过超]长",
     ),
     BLOCKED: _any(
         r"(blocked|denied|rejected|refused|not allowed|flagged|filtered|stopped) "
-        r"(by|due to|for|under|as|with:)[^.]{0,60}"
+        r"(by|due to|for|under|as|with:)"
+        r"((?!limit|throttl|\bload|retry)[^.]){0,60}"  # a rate limit is a policy too
         r"(polic(y|ies)|governance|guardrail|safety|moderation|filter|recitation)",
         r"violat[^.]{0,40}(polic(y|ies)|terms|guidelines)|policy violation|guardrail intervened",
         r"(reason|blocked): (content filter|safety)|(prompt|content|governance) block",
@@ -64,7 +69,7 @@ _CLEAR_WORDINGS = {
     ),
     UNAUTHORIZED: _any(
         rf"\b(invalid|incorrect|missing|no|expired|revoked) (x )?{_KEY}",
-        rf"{_KEY} (\w+ ){{0,5}}(not valid|invalid|expired|revoked|disabled)",
+        rf"{_KEY} ((\w+ ){{0,4}}(is|was|has|been) )?(not valid|invalid|expired|revoked|disabled)",
         r"(account|organization) (\w+ ){0,3}(suspended|deactivated|disabled|banned|terminated)",
         r"(log|sign) ?in again|your session (has )?(timed out|expired)",
         r"(令牌|密钥|api ?key).{0,4}(无效|过期|禁用|不正确)|无效的? ?(令牌|密钥|api ?key)",
@@ -89,10 +94,10 @@ _STATUS_IN_WORDS = {
         r"参数.{0,4}(错误|无效|有误|非法)|(无效|非法)的?(请求|参数)",
     ),
 }
-# A status is not believed if the message contradicts it: "403 The policy service timed out".
-_CONTRADICTS_A_STATUS = _any(
+# These outrank any evidence but clear words: "403 The policy service timed out" is transient.
+_WILL_PASS = _any(
     r"timed out|time ?out\b(?!['\"]| must)|deadline|unreachable|overload|temporar|\blater\b",
-    r"超时|稍后|网络",
+    r"shortly|超时|稍后|网络",
 )
 
 # Providers say "quota" and "rate limit" both for a minute's allowance and for a month's. So a limit
@@ -109,7 +114,7 @@ _SHORT_PERIOD = _any(
     r"(\b(per|each|every|a|this|1) |/ ?)(min(ute)?|sec(ond)?)\b|\b[rtq]p[ms]\b|few seconds",
     r"concurren|(rate|allocation) quota|requests per base model|[每1] ?(分[钟鐘]|秒)|[并並]发",
 )
-_SHORT_WAIT, _LONG_WAIT = 300, 3600
+_LONG_WAIT = 3600
 _USED_UP = _any(
     r"(quota|(?<!retry )budget|allowance|credits)[^.]{0,30}(exceed|exhaust|reached|used up)",
     r"(exceed|exhaust|reached|insufficient|out of)[^.(]{0,30}(quota|(?<!retry )budget)",
@@ -161,9 +166,12 @@ def classify(message: str) -> ProviderError:
     text = _ADVICE.sub("", _plain(message))
     found = _STATUS.search(_unescaped(message))
     status = int("".join(found.groups(""))) if found else None
+    if _WILL_PASS.search(text) and status in _UNAVAILABLE:
+        # These two agree, so any other words only name the part that is down.
+        return RATE_LIMIT if _RATE_LIMIT.search(text) else OTHER
     if kind := _first(_CLEAR_WORDINGS, text) or _limit(text, status, named_wait(message)):
         return kind
-    if _CONTRADICTS_A_STATUS.search(text):
+    if _WILL_PASS.search(text):
         return OTHER
     return (_BY_STATUS.get(status) if status else _first(_STATUS_IN_WORDS, text)) or OTHER
 
@@ -187,13 +195,16 @@ def named_wait(message: str) -> float | None:
 def _limit(text: str, status: int | None, wait: float | None) -> ProviderError | None:
     if status != 429 and not _LIMIT.search(text):
         return None
-    periods = {QUOTA: _LONG_PERIOD, RATE_LIMIT: _SHORT_PERIOD}
     reached = "; ".join(filter(_REACHED.search, re.split(r"\. |[。;(]", text)))
-    if kind := _first(periods, reached) or _first(periods, text):
-        return kind
-    if wait is not None and not _SHORT_WAIT < wait <= _LONG_WAIT:
-        return RATE_LIMIT if wait <= _SHORT_WAIT else QUOTA
-    if _USED_UP.search(text) and not _CONTRADICTS_A_STATUS.search(text):
+    if _LONG_PERIOD.search(reached):
+        return QUOTA
+    if _SHORT_PERIOD.search(text):
+        return RATE_LIMIT
+    if _LONG_PERIOD.search(text):
+        return QUOTA
+    if wait is not None:
+        return QUOTA if wait > _LONG_WAIT else RATE_LIMIT
+    if _USED_UP.search(text) and not _WILL_PASS.search(text):
         return QUOTA
     return RATE_LIMIT if status == 429 or _RATE_LIMIT.search(text) else None
 

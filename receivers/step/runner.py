@@ -14,6 +14,7 @@ from receivers.step.console import Console, input_is_waiting_in_a_pipe, save_inp
 from receivers.step.deliverables import NOT_A_FILE, OUTSIDE, Deliverable, identities, is_blank
 from receivers.step.judge import EXIT_CODES, Evidence, Judgement, StepOutcome, judge, refuse
 from receivers.step.launch import launch
+from receivers.step.provider_errors import RATE_LIMIT
 from receivers.step.records import Records, describe, set_aside
 from receivers.step.report import Report
 from receivers.support.text import quote
@@ -79,7 +80,7 @@ def pause_after(outcome: StepOutcome, max_pause: float) -> float:
     seconds = outcome.judgement.retry_after
     if seconds is None:
         doubled = FIRST_PAUSE_SECONDS * 2 ** (outcome.attempts - 1)
-        seconds = doubled if outcome.judgement.rate_limited else 0
+        seconds = doubled if outcome.judgement.code == RATE_LIMIT.code else 0
     return min(seconds, max_pause)
 
 
@@ -206,7 +207,8 @@ class _Runner:
             self.records.put_back()
             stdout.seek(0)
             read = eventlog.read if step.events == "pi" else eventlog.read_if_log
-            log = None if step.events == "none" else read(stdout)
+            token = self.report.run.token if self.report else None
+            log = None if step.events == "none" else read(stdout, token)
         if log and log.unreadable and step.events == "auto":
             self.console.say("The output holds pi's events. If it is no log, use --events none.")
         inputs |= identities([*step.required, _STANDARD_INPUT])

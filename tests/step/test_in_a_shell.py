@@ -268,9 +268,10 @@ def test_a_signal_ends_the_pause_after_a_rate_limit(start, workspace, run, clien
 
 
 def test_how_long_the_pause_is(run):
-    def pause(attempts, **asked):
-        return pause_after(StepOutcome(Judgement("transient", "", "", **asked), None, attempts), 60)
+    def pause(attempts, code="", retry_after=None):
+        judgement = Judgement("transient", code, "", retry_after)
+        return pause_after(StepOutcome(judgement, None, attempts), 60)
 
     assert pause(1) == 0
-    assert [pause(attempts, rate_limited=True) for attempts in (1, 2, 3, 4)] == [10, 20, 40, 60]
+    assert [pause(attempts, "rate_limit") for attempts in (1, 2, 3, 4)] == [10, 20, 40, 60]
     assert [pause(1, retry_after=seconds) for seconds in (0.5, 41, 900)] == [0.5, 41, 60]

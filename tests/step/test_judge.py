@@ -189,6 +189,7 @@ def test_a_real_folder_inside_its_namesake_is_no_repeat(workspace):
         ("fifo", "not a regular file"),
         ("empty", "empty"),
         ("blank", "only white space"),
+        ("blank-utf-16", "only white space"),
         ("input-link", "the step's own input"),
         ("input-hard-link", "the step's own input"),
         ("empty/below", "missing"),
@@ -204,6 +205,7 @@ def test_what_is_no_deliverable(workspace, path, problem):
     (workspace / "empty").touch()
     os.mkfifo(workspace / "fifo")
     (workspace / "blank").write_text("\ufeff \t\r\n\xa0\u3000\u200b" * 20_000)
+    (workspace / "blank-utf-16").write_text(" \r\n", "utf-16")
     (workspace / "input-link").symlink_to(OUTPUT)
     (workspace / "input-hard-link").hardlink_to(workspace / OUTPUT)
     found = Deliverable(workspace, path).inspect(identities([workspace / OUTPUT]))

@@ -149,6 +149,16 @@ Connect to 10.4.0.1:404 failed
 Invalid request id in the upstream's response
 Access to the model's weights failed on this node
 Stream stopped by the server for a restart
+503 Server is out of capacity for this context length, please retry
+500 Failed to allocate KV cache for context size 32768: out of memory
+503 Request rejected due to load shedding policy
+503 Sensitive content check is temporarily unavailable
+503 敏感词检测服务超时
+500 API key lookup failed with invalid memory address
+503 Unable to verify that your API key is not expired. Try again later
+503 Job is overdue in the queue
+504 Request timed out: prompt too long to process within 60s
+529 Overloaded. Add credits for priority access
 
 # transient rate_limit
 400 Rate limit exceeded
@@ -201,6 +211,13 @@ TPM额度已用尽
 429 Minutenkontingent überschritten
 429 当前API请求过多，请稍后重试
 503 Concurrency budget exceeded for this deployment
+You have hit your usage limit. Try again in ~43 min.
+429 Usage limit reached. Resets in 10 minutes.
+429 Request blocked by rate limit policy. Retry in 2 seconds
+429 Request denied by rate limiting policy
+429 Quota exceeded. Please retry shortly.
+503 Too many requests, try again later
+429 You are sending requests too quickly. Your plan allows 5 per second and 10000 per day.
 
 # permanent quota
 429 No requests left today
@@ -228,7 +245,8 @@ Lifetime limit of free credits reached
 429 {"type": "rate_limit_error", "message": "usage limit exceeded (2056)"}
 429 {"violations": [{"quotaId": "RequestsPerMinute"}, {"quotaId": "RequestsPerDayPerProject"}], "retryDelay": "26s"}
 429 Quota exceeded for requests per minute, limit: 0
-You have hit your usage limit. Try again in ~43 min.
+You have hit your usage limit. Try again in ~143 min.
+400 Your account is overdue
 429 Rate limit: 1000 requests/24h
 429 Please add credits to continue
 429 请充值后再使用
@@ -312,6 +330,10 @@ This prompt was flagged as potentially violating our usage policy
 prompt is too long: 213462 tokens
 500 输入内容过长
 Your input exceeds the context window of this model
+context_length_exceeded
+invalid params, context window exceeds limit (2013)
+the request exceeds the available context size, try increasing it
+The number of tokens to keep is greater than the context length
 
 # permanent provider_refused
 400: timeout must be under 503

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from receivers.contract import jsontext
 from tests.helpers import eventually, is_running, outside_data
-from tests.step.agent_logs import INCIDENT
+from tests.step.agent_logs import INCIDENT, failing
 from tests.step.steps import WRITE, forked, launches, trace
 
 
@@ -91,6 +92,20 @@ class TestOnOneProfile:
     def test_output_that_only_looks_like_a_log_gets_a_hint(self, step):
         done = step(WRITE + "cut -c -22 good")
         assert done.returncode == 1 and "use --events none" in done.stderr
+
+    def test_another_programs_session_is_no_log(self, step):
+        assert step(WRITE + """echo '{"type": "session", "id": "abc"}'""").returncode == 0
+
+    @pytest.mark.parametrize("padding", [0, 280])  # a reason quotes 300 characters of an error
+    def test_a_token_in_an_error_is_not_shown_traced_or_sent(
+        self, step, workspace, client, padding
+    ):
+        run = client.create_run("mb", task_id="t", token="chosen-by-the-user-0123456789")
+        (workspace / "run.json").write_text(jsontext.dumps(run))
+        (workspace / "log").write_bytes(failing(f"401 {'x' * padding} {run.token}"))
+        done = step("cat log", "--json")
+        said = f"{done.stdout} {done.stderr} {trace(workspace)} {client.event_body(run.id, 1)}"
+        assert done.returncode == 1 and "<token>" in done.stdout and "chosen-by" not in said
 
     def test_the_log_can_be_ignored(self, step):
         done = step(WRITE + "cat incident", "--events", "none")
