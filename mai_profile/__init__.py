@@ -13,7 +13,8 @@ RULES = [
     Rule("mai-result",   OPEN,   "delivery_result",   "done",    "agreed"),
     Rule("mai-failed",   OPEN,   "failed",            "failed",  "agreed"),
     Rule("mai-platform", OPEN,   "platform_terminal", "failed",  "agreed"),
-    Rule("mai-late",     CLOSED, ANY,                 UNCHANGED, "agreed"),
+    Rule("mai-late",     CLOSED, ANY,                 UNCHANGED, "agreed",
+         "It still gets a 2xx, and is recorded unless it is an exact repeat."),
 ]
 # fmt: on
 

@@ -12,7 +12,8 @@ RULES = [
     Rule("mb-result",   OPEN,   "result",            "done",    "agreed"),
     Rule("mb-failed",   OPEN,   "failed",            "failed",  "agreed"),
     Rule("mb-platform", OPEN,   "platform_terminal", "failed",  "agreed"),
-    Rule("mb-late",     CLOSED, ANY,                 UNCHANGED, "agreed"),
+    Rule("mb-late",     CLOSED, ANY,                 UNCHANGED, "agreed",
+         "A late notice still gets a 2xx."),
 ]
 # fmt: on
 

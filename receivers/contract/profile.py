@@ -69,6 +69,7 @@ class Rule(NamedTuple):
     callback: str
     to: Status | None
     mark: Mark
+    remark: str = ""  # More that was agreed, as a sentence.
 
     @property
     def effect(self) -> Effect:
@@ -82,8 +83,10 @@ class Rule(NamedTuple):
         does = {
             "updated": f"makes it {self.to} and leaves it open",
             "closed": f"closes it as {self.to}",
-        }.get(self.effect, "is accepted and changes nothing")
-        return f"When a run is {' or '.join(self.sources)}, {callback} {does}."
+        }.get(self.effect, "changes nothing")
+        return (
+            f"When a run is {' or '.join(self.sources)}, {callback} {does}. {self.remark}".strip()
+        )
 
 
 class Move(NamedTuple):

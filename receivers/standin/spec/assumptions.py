@@ -17,7 +17,7 @@ _SENTENCES = {
     "retry-cases": "It is agreed that a sender retries. Which failures it retries after is our "
     "reading.",
     "no-transition": "If a job ends and its task has made no transition, the task is failed, or "
-    "cancelled if the job was. The actor is then platform, and the event type is the job's.",
+    "cancelled if the job was.",
     "default-user-agent": "check-sender warns of a User-Agent that is a library's default.",
 }
 ASSUMPTIONS = {

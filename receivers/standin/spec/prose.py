@@ -17,8 +17,9 @@ MARKS = {
 LESSONS = {
     "What is the same": (
         "A run starts as `running`. The first result, failure or notice closes it. Any later "
-        "callback is accepted and recorded, but changes nothing. We call that event only, and MB "
-        "calls it secondary."
+        "callback changes nothing. We call that event only, and MB calls it secondary. Our "
+        "receivers accept and record every late callback. For the real ones, less is agreed: see "
+        "`mai-late` and `mb-late`."
     ),
     "What differs": (
         "Mai takes progress updates. An update makes the run `partial`, which is still open, so "
