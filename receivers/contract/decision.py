@@ -264,7 +264,7 @@ def _check_task_id(run: RunView, callback: str, payload: Payload, shown: Shown) 
     sent = payload.get("task_id")
     if sent is None:  # Only a business body gets this far without one.
         return None
-    if run.task_id is None:
+    if run.task_id in (None, ""):
         detail = "The run has no task id yet, so task_id cannot be checked. Try again shortly."
         return Refusal("task_not_bound", detail)
     task_id = str(run.task_id)  # A host's column may hold a UUID.

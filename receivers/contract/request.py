@@ -13,14 +13,14 @@ from receivers.support.text import quote
 class Headers(Protocol):
     """Any mapping, or a web framework's headers."""
 
-    def items(self) -> Iterable[tuple[str, str]]: ...
+    def items(self) -> Iterable[tuple[str | bytes, str | bytes]]: ...
 
 
 class CallbackRequest:
     """Everything here is untrusted input. `body` is None if it is over the limit."""
 
     def __init__(self, headers: Headers, body: bytes | None, max_body: int = MAX_BODY) -> None:
-        fields = {name.lower(): value for name, value in headers.items()}
+        fields = {_text(name).lower(): _text(value) for name, value in headers.items()}
         self.token = tokens.bearer(fields.get("authorization"))
         self.user_agent = fields.get("user-agent")
         self.content_type = fields.get("content-type")
@@ -50,6 +50,10 @@ class CallbackRequest:
             sent = "a string" if isinstance(document, str) else quote(document)
             return Refusal("invalid_payload", f"The body is {sent}. Send a JSON object.")
         return document
+
+
+def _text(field: str | bytes) -> str:
+    return field.decode("latin-1") if isinstance(field, bytes) else field  # ASGI gives bytes.
 
 
 def body_too_large(max_body: int) -> str:

@@ -64,6 +64,9 @@ def redact_bytes(body: bytes, *known: str | None) -> bytes:
     """Like `redact_json`, for a body as it was sent. All other bytes stay as they are."""
     text = body.decode("latin-1")  # One character for each byte, whatever the body's encoding.
     hidden = _hide(text, known, as_data=True)
+    for token in known:  # A body in UTF-16 is refused, but it is still stored.
+        if token and len(token) >= _SHORT:
+            hidden = hidden.replace("\0".join(token), "\0".join(HIDDEN))
     return body if hidden == text else hidden.encode("latin-1")
 
 

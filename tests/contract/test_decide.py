@@ -80,7 +80,9 @@ def test_a_refusal_is_fit_for_production(code):
 
 
 @pytest.mark.parametrize("case", [str.lower, str.upper])
-@pytest.mark.parametrize("kind", [dict, Headers])
+@pytest.mark.parametrize(
+    "kind", [dict, Headers, lambda each: {k.encode(): v.encode() for k, v in each.items()}]
+)
 def test_headers_are_any_mapping_in_any_letter_case(kind, case):
     outcome = decide(headers=kind({case(name): value for name, value in HEADERS.items()}))
     assert (outcome.effect, outcome.warnings) == ("closed", [])
@@ -169,6 +171,16 @@ def test_a_token_is_masked_however_it_is_escaped_and_no_other_byte_changes(spell
     assert outcome.body == (template % "<token>").encode()
     assert outcome.payload["log"] == "任务\ncurl -H 'Authorization: Bearer <token>'"
     assert [warning["code"] for warning in outcome.warnings] == ["token_in_body"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_token_is_masked_in_a_refused_body_in_utf_16(encoding):
+    outcome = decide(body=notice(terminal_summary=TOKEN).decode().encode(encoding))
+    assert outcome.body.decode(encoding).encode() == notice(terminal_summary="<token>")
+
+
+def test_an_empty_task_id_is_one_that_is_not_known_yet():
+    assert decide(dataclasses.replace(RUN, task_id="")).http_status == 503
 
 
 def test_masking_never_changes_the_verdict():
