@@ -11,7 +11,7 @@ from receivers.conformance.results import Finding, Harm
 from receivers.conformance.sender import deadlines
 from receivers.conformance.sender.deadlines import Timing, calls_for_retry
 from receivers.conformance.sender.trace import Request, Trace
-from receivers.conformance.sender.trouble import QUERY
+from receivers.conformance.sender.trouble import BODY_LIMIT, QUERY
 from receivers.contract.rules import (
     DIAGNOSTIC_FIELDS,
     PLATFORM_TERMINAL,
@@ -81,6 +81,7 @@ def checked(trace: Trace) -> set[str]:
     scenario, notices, is_due = trace.scenario, trace.notices, trace.expect.notice != "none"
     accepted = is_due and any(each.applied for each in notices)
     failed = [each for each in notices if each.trouble and not each.is_acknowledged]
+    summary = (trace.model.ended_by.summary or "").encode(errors="replace")
     contents = ["diagnostics", "diagnostic-words", "payload", *RED_LINES, *WARNING_CODES]
     conditions = [
         (is_due, [clause.id for clause in _broken_by_silence(trace)]),
@@ -92,7 +93,7 @@ def checked(trace: Trace) -> set[str]:
         (any(map(calls_for_retry, failed)), ["survive-restart" if scenario.crash else "retry"]),
         (failed and scenario.network == "no-reply" and not scenario.crash, ["timeout"]),
         (notices and scenario.network == "query", ["callback-url"]),
-        (notices and len(trace.model.ended_by.summary or "") > 500_000, ["body-limit"]),
+        (notices and len(summary) > BODY_LIMIT, ["body-limit"]),
     ]
     return {rule for holds, rules in conditions if holds for rule in rules}
 
