@@ -38,7 +38,7 @@ END;
 # This rewrites a time into one shape, for the formats below. For example,
 # "Friday, May 29th, 2026 at 10:00:00.5 AM GMT+8" becomes "MAY 29 2026 10:00:00 AM +08".
 _TIME_REWRITES = (
-    (r"\b(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*[.,\s]*|\bAT\b", ""),
+    (r"\b(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*[.,\s]*|\bAT\b|@", ""),
     (r"\b(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)[A-Z]*\.?", r"\1"),
     (r"(\d)(ST|ND|RD|TH|T)", r"\1 "),
     (r"(:\d\d:\d\d)[.,]\d+", r"\1"),
@@ -48,21 +48,11 @@ _TIME_REWRITES = (
     (r"UTC|GMT|Z$", "+00"),
     (r"([AP])\.?M\.?", r" \1M"),
     (r"(:\d\d|[AP]M|\d{6})([+-])", r"\1 \2"),
-    (r"(^\d+)[-/.](\w+)[-/.]", r"\1 \2 "),
-    (r"[,\s\pZ]+", " "),
+    (r"(^\w+)[-/.](\w+)[-/.]", r"\1 \2 "),
+    (r"[,年月日\s\pZ]+", " "),
 )
-_CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H%M%S")
+_CLOCK = r" (\d\d?(:\d\d){0,2} [AP]M|\d\d?(:\d\d){1,2}|\d{6})\b"
 _OFFSET = r" ([+-]\d\d(?::?\d\d)?)\b"
-
-
-def _formats(*dates: str) -> list[str]:
-    return [*dates, *(f"{date} {clock}" for date in dates for clock in _CLOCKS)]
-
-
-_CLEAR_FORMATS = [
-    *_formats("%b %d %Y", "%d %b %Y", "%Y %m %d", "%Y %b %d"),
-    "%b %d %H:%M:%S %Y",  # as the `date` command prints it
-]
 _REWRITTEN = "upper(clean(text))" + "".join(
     f".regexp_replace('{pattern}', '{replacement}', 'g')" for pattern, replacement in _TIME_REWRITES
 )
@@ -77,28 +67,37 @@ CREATE MACRO is_iso(text) AS regexp_full_match(
 CREATE MACRO is_unix(text) AS regexp_full_match(text, '\d{{10}}(\d{{3}}){{0,3}}(\.\d+)?');
 CREATE MACRO rewritten(text) AS trim({_REWRITTEN});
 
--- A date in numbers is clear only if it has one reading, as 29/05/2026 has.
-CREATE MACRO readings(text) AS list_distinct([
-    try_strptime(text, {_CLEAR_FORMATS}),
-    try_strptime(text, {_formats("%d %m %Y")}),
-    try_strptime(text, {_formats("%m %d %Y")}),
-    try_strptime(text, '%Y%m%d %H%M%S')
-].list_filter(lambda reading: year(reading) >= 1000));
+-- Each format that fails costs time, so the date and the clock are read apart.
+CREATE MACRO iso_date(text) AS strftime(CASE
+    WHEN regexp_matches(text, '[A-Z]') THEN try_strptime(text, ['%b %d %Y', '%d %b %Y', '%Y %b %d'])
+    WHEN regexp_matches(text, '^\d{{4}}') THEN try_strptime(text, ['%Y %m %d', '%Y%m%d'])
+    -- 29/05/2026 is clear, because it has only one reading. 05/06/2026 has two.
+    WHEN try_strptime(text, '%d %m %Y') != try_strptime(text, '%m %d %Y') THEN NULL
+    ELSE try_strptime(text, ['%d %m %Y', '%m %d %Y'])
+END, '%Y-%m-%d');
+CREATE MACRO iso_clock(text) AS strftime(CASE
+    WHEN text = '' THEN TIMESTAMP 'epoch'
+    WHEN suffix(text, 'M') THEN try_strptime(text, ['%I:%M %p', '%I:%M:%S %p', '%I %p'])
+    ELSE try_strptime(text, ['%H:%M:%S', '%H:%M', '%H%M%S'])
+END, '%H:%M:%S');
 
--- The offset is read apart, since strptime would apply one row's %z to the rows after it.
-CREATE MACRO seconds_of_rewritten(text) AS [readings(regexp_replace(text, '{_OFFSET}', ''))]
-    .list_filter(lambda found: len(found) = 1)
-    .list_transform(lambda found: found[1] || regexp_extract(text, '{_OFFSET}', 1))
-    .list_transform(lambda iso: epoch(try_cast(iso AS TIMESTAMPTZ)))[1];
+-- A lambda computes its argument once, where a macro would repeat it for each use.
+CREATE MACRO as_iso(text) AS [rewritten(text)]
+    .list_transform(lambda shape: [
+        trim(shape.regexp_replace('{_OFFSET}', '').regexp_replace('{_CLOCK}', '')),
+        regexp_extract(shape, '{_CLOCK}', 1),
+        regexp_extract(shape, '{_OFFSET}', 1)
+    ])
+    .list_transform(lambda part: iso_date(part[1]) || ' ' || iso_clock(part[2]) || part[3])
+    .list_filter(lambda iso: iso >= '1000')[1];  -- A year of two digits is not clear.
 
 CREATE MACRO seconds(text) AS CASE
     WHEN text IS NULL OR is_iso(text) THEN epoch(try_cast(text AS TIMESTAMPTZ))
     WHEN is_unix(clean(text)) THEN clean(text)[:10]::DOUBLE
-    -- A lambda computes its argument once, where a macro would repeat it for each use.
-    ELSE [rewritten(text)].list_transform(lambda shape: seconds_of_rewritten(shape))[1]
+    ELSE epoch(try_cast(as_iso(text) AS TIMESTAMPTZ))
 END;
 CREATE MACRO is_unreadable(text, seconds) AS CASE
-    WHEN seconds IS NULL THEN coalesce(upper(clean(text)), 'NULL') NOT IN ('NULL', '\N')
+    WHEN seconds IS NULL THEN coalesce(upper(clean(text)), 'NULL') NOT IN ('NULL', 'NAT', '\N')
     ELSE false
 END;
 CREATE MACRO has_offset(text) AS
