@@ -18,9 +18,10 @@ _IS_LAST = re.compile(r"\b(is ?)?last( ?page)?$|\bend of\b")
 _IS_CUT = re.compile(r"\b(truncated|incomplete|partial|remaining|timed out)\b|^errors?\b")
 _IS_COMPLETE = re.compile(r"\b(complete|done)$")
 _CURSOR = re.compile(
-    r"\b(cursor|after|continu\w+|marker|bookmark|scroll|page token|evaluated key|resume)\b"
+    r"\b(cursor|continu\w+|marker|bookmark|scroll|page token|evaluated key|resume|next offset"
+    r"|(?<!ed )after)\b"  # `created_after` is a filter.
 )
-_GOES_BACK = re.compile(r"\b(prev|previous)\b|\b(offset|skip|start at|start index)$")
+_GOES_BACK = re.compile(r"\b(prev|previous)\b|\b((?<!next )offset|skip|start at|start index)$")
 _PAGE_COUNT = re.compile(r"\b(pages|page count|last page)$")
 _PAGE_NUMBER = re.compile(r"(?<!per )\bpage( number| num| no)?$")
 _PAGE_SIZE = re.compile(r"\b(limit|per page|page size|max results)$")
@@ -80,7 +81,7 @@ def _signs_of_later(values: dict[Keys, Any], pages: int, rows: int, size: int) -
         elif _IS_LAST.search(words) and isinstance(value, bool):
             says_last |= value
             signs += [] if value else [keys]
-        elif _CURSOR.search(words):
+        elif _CURSOR.search(words) and not (value is True and _GOES_ON.search(words)):
             cursors += [keys] if value else []
         elif _GOES_ON.search(words) or _IS_CUT.search(words):
             signs += [keys] if value else []
@@ -88,6 +89,8 @@ def _signs_of_later(values: dict[Keys, Any], pages: int, rows: int, size: int) -
             signs += [keys] if value is False else []
         elif _PAGE_COUNT.search(words):
             adds_up |= value == pages
+            signs += [keys] if _over(value, pages) else []
+        elif _PAGE_NUMBER.search(words):
             signs += [keys] if _over(value, pages) else []
         elif _PAGE_SIZE.search(words):
             full_pages += [keys] if value == size else []
@@ -112,12 +115,16 @@ def _described(values: dict[Keys, Any]) -> Iterator[tuple[Keys, str, Any]]:
         words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", " ".join(keys))).lower()
         if _RATE_LIMIT.search(words):  # Its "remaining" and "limit" do not count rows.
             continue
-        if isinstance(value, str) and re.fullmatch(r"\d{1,18}|true|false", value):
-            value = int(value) if value.isdigit() else value == "true"
-        yield keys, words, value
-        for link in value if isinstance(value, list) else ():
-            if isinstance(link, dict) and (relation := link.get("rel") or link.get("relation")):
-                yield keys, str(relation), link
+        if isinstance(value, str) and re.fullmatch(r"(?ai)\d{1,18}|true|false", value):
+            value = int(value) if value.isdigit() else value.lower() == "true"
+        yield keys, words, None if value == -1 else value  # Some APIs write -1 for "none".
+        for item in value if isinstance(value, list) else ():
+            if isinstance(item, dict) and (relation := item.get("rel") or item.get("relation")):
+                yield keys, str(relation), item
+            elif (
+                isinstance(item, dict) and len(value) == 1
+            ):  # as in MongoDB's "metadata": [{"total": 50}]
+                yield from _described(dict(_values(item, keys)))
 
 
 def _over(value: Any, limit: int) -> bool:

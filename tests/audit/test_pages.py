@@ -32,6 +32,9 @@ PARTS = {
     "previous": {"previous": "/runs?page=1", "next": None},
     "offset": {"offset": 100, "has_more": False},
     "page": {"page": 2},
+    "cursor.hasNext": {"cursor": {"hasNext": True}, "next": None},
+    "metadata.total": {"metadata": [{"total": 50}]},
+    "next_offset": {"next_offset": 2},
     "errors": {"errors": [{"message": "a shard timed out"}]},
 }
 
@@ -50,6 +53,8 @@ def test_a_part_of_a_list_is_refused_by_its_key(key):
         {"total": 2, "limit": 2, "offset": 0, "page": 1, "total_pages": 1, "isLast": True},
         {"per_page": 100, "total_time_ms": 35, "account": 7, "query": "select next from runs"},
         {"rate_limit": {"limit": 2, "remaining": 1}, "incomplete_results": False},
+        {"has_more": "False", "next_page": -1, "next_offset": 2},
+        {"filter": {"created_after": "2026-05-29"}, "metadata": [{"total": 2}]},
         {"links": [{"rel": "self"}], "_links": {"next": None}},
     ],
 )
@@ -61,6 +66,8 @@ def test_several_pages_are_read_only_if_none_is_missing():
     first = {"next": "/2", "previous": None, "total": 6}
     middle, last = first | {"previous": "/1"}, first | {"next": None, "previous": "/2"}
     check(first, middle, last)
-    for envelopes in ((first, middle), (middle, last), (first, last)):
+    check({"page": 1}, {"page": 2})
+    gap = ({"page": 1}, {"page": 3})
+    for envelopes in ((first, middle), (middle, last), (first, last), gap):
         with pytest.raises(AuditError):
             check(*envelopes)
