@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _MAX_SUMMARY = 200_000  # In characters. It keeps any row under the size limit of a CSV row.
 _ROWS_PER_STEP = 10_000
-_FINAL_SEMICOLON = re.compile(r";(\s|;|--[^\n]*+)*+\Z")
+_FINAL_SEMICOLON = re.compile(r";(\s|;|--[^\n]*+|/\*.*?\*/)*+\Z")
 _FRACTION_TYPES = (700, 701, 1700)  # real, double precision and numeric
 
 # With these, a server that has gone away without a word is noticed within a minute.
@@ -149,7 +149,9 @@ class Database:
 
     def _failed(self, error: Exception) -> AuditError:
         cause = first_line(str(error))
-        if re.search(r"read-?only|data-modifying|syntax error|one statement", cause):
+        if str(getattr(error, "sqlstate", "")).startswith("22"):  # A bad value may be a token.
+            cause = re.sub(r'".*"|".*', '"..."', cause)
+        elif re.search(r"read-?only|data-modifying|syntax error|one statement", cause):
             cause += ". The query must be one SELECT that changes nothing"
         elif "row-level security" in cause:
             cause += ". If it hides no needed row, add ?options=-crow_security%3Don to the URL"

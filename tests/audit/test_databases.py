@@ -47,7 +47,7 @@ def shared(tmp_path_factory):
 
 def test_a_database_mixes_with_files_and_its_text_stays_whole(audit, shared):
     summary = 'say "no",\r\n\\.\nt1,done,x\n\n任务 100% :x'
-    query = f"""select 1 as other, '{summary}' as summary, state as "State", task_id from kept; -- all"""
+    query = f"""select 1 as other, '{summary}' as summary, state as "State", task_id from kept; /* 1 */ -- all"""
     result = audit(Database(shared, query), [Database(shared, RUNS), "id,task_id,status\nr1,t1,open"])  # fmt: skip
     assert result.found == LEFT_OPEN * 2
     assert (result.findings[0].summary, result.findings[0].source) == (summary, shared)
@@ -154,6 +154,12 @@ def test_a_function_cannot_write_and_a_policy_cannot_hide_rows(refusal, shared):
 
 
 MANY = "select 't' || n task_id, 'failed' state, {} summary from generate_series(1, 20000) n"
+
+
+@postgres_only
+def test_the_error_of_a_query_quotes_no_cell(refusal, shared):
+    message = refusal(Database(shared, "select * from kept where (state || '-s3cret')::int > 0"))
+    assert "type integer" in message and "s3cret" not in message
 
 
 @postgres_only
