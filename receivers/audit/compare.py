@@ -129,7 +129,7 @@ def audited(
 
         progress("Comparing the tasks with the runs")
         audit = Audit(engine, tasks, runs)
-        _pair(audit)
+        _pair(audit, stand_in)
         _read_journals(audit, stand_in)
         _find(audit, now, stuck_after, period)
         _leave_out_known(audit, known)
@@ -139,20 +139,23 @@ def audited(
         yield audit
 
 
-def _pair(audit: Audit) -> None:
-    """Give each run its task."""
+def _pair(audit: Audit, stand_in: StandIn | None) -> None:
+    """Give each run its task, and keep the pairs that need a closer look."""
+    kept = ["state IS NULL", *(kind.condition for kind in KINDS if kind != NOTICE_FOR_DONE_TASK)]
     # Joining on text is the slow step, so it is done once and keeps only row numbers.
     audit.engine.all(
-        """
+        f"""
         CREATE TABLE pairs AS
         SELECT runs.rowid AS run_row, tasks.rowid AS task_row, runs.source, state, status
-        FROM runs LEFT JOIN tasks USING (task_id)"""
+        FROM runs LEFT JOIN tasks USING (task_id)
+        WHERE {"true" if stand_in else " OR ".join(kept)}"""
     )
-    by_source = f"""
-        SELECT source, count(task_row), count_if(state IS NULL AND NOT ({UNKNOWN_TASK.condition}))
-        FROM pairs GROUP BY 1 ORDER BY 1"""
-    for source, matched, closed in audit.engine.all(by_source):
-        if not matched:
+    audit.matched_runs = sum(source.rows for source in audit.runs)
+    without_task = f"""
+        SELECT source, count(*), count_if(NOT ({UNKNOWN_TASK.condition}))
+        FROM pairs WHERE state IS NULL GROUP BY 1 ORDER BY 1"""
+    for source, unmatched, closed in audit.engine.all(without_task):
+        if unmatched == audit.runs[source].rows:
             ours, theirs = audit.engine.one(
                 "SELECT (SELECT min(task_id) FROM tasks), min(task_id) FROM runs WHERE source = $n",
                 n=source,
@@ -163,7 +166,7 @@ def _pair(audit: Audit) -> None:
                 "the same environment and period, and that task_id is the same id in both, with "
                 "the same letter case."
             )
-        audit.matched_runs += matched
+        audit.matched_runs -= unmatched
         audit.closed_runs_without_task += int(closed)
 
 
@@ -194,7 +197,10 @@ def _find(audit: Audit, now: float, stuck_after: float, period: dict[str, Any]) 
     audit.engine.all(
         f"""
         CREATE TABLE findings AS
-        WITH joined AS (
+        -- Without these two filters, DuckDB sometimes builds a hash table of all tasks or runs.
+        WITH runs AS (SELECT rowid, * FROM runs WHERE rowid IN (SELECT run_row FROM found)),
+        tasks AS (SELECT rowid, * FROM tasks WHERE rowid IN (SELECT task_row FROM found)),
+        joined AS (
             SELECT finding, runs.source, tasks.source AS task_source, id, runs.task_id,
                 state, status, summary, callback_url, callback_token,
                 if({_IS_TIMED_BY_RUN}, raw_created_at, raw_ended_at) AS raw_time
@@ -266,12 +272,13 @@ def _leave_out_young(audit: Audit) -> None:
     engine, waiting = audit.engine, f"FROM findings WHERE finding = '{STUCK.name}'"
     _refuse_unreadable(engine, waiting, RUNS, audit.runs, "--stuck-after")
     _refuse_unzoned(engine, f"{waiting} AND is_young IS NULL", RUNS, audit.runs, "--stuck-after")
+    # No zone puts a time a whole day into the future, so such a time says nothing of the age.
+    [undated] = engine.one(f"DELETE {waiting} AND (age IS NULL OR age < -86400)")
     engine.all(f"DELETE {waiting} AND is_young")
-    [undated] = engine.one(f"DELETE {waiting} AND time IS NULL")
     if lacking := [source for source in audit.runs if "created_at" not in source.columns]:
         audit.not_checked[STUCK] = f"needs a column created_at in {_labels(lacking)}"
     elif undated:
-        audit.not_checked[STUCK] = f"needs a created_at for {counted(undated, 'open run')}"
+        audit.not_checked[STUCK] = f"needs a past created_at for {counted(undated, 'open run')}"
 
 
 def _refuse_unreadable(

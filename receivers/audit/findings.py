@@ -8,7 +8,7 @@ from receivers.contract.rules import SENDER_RULES, Clause
 
 class Kind(NamedTuple):
     name: str
-    condition: str  # SQL over the table `pairs`, which has a row for each run
+    condition: str  # SQL over the table `pairs`, in which a row is a run with its task
     meaning: str
     rule: Clause
 

@@ -143,6 +143,7 @@ def test_the_usual_spellings_of_a_time_are_one_instant(audit):
             "2026-05-29 18:00:00 +0800 CST",
             "2026-05-29T18:00+08:00",
         ),
+        *("2026年5月29日 10:00", "May 29, 2026 @ 10:00:00.000", "May-29-2026 10 AM"),
         *("1780048800000.0", "1780048800123456", "1780048800123456789"),
     ]
     findings = audit(*times(spellings), grace=1).findings
@@ -203,7 +204,8 @@ def test_a_run_of_unknown_age_is_never_passed_as_young(audit, refusal):
     dated = f"id,task_id,status,created_at\nr1,t1,open,{ago(99 * HOUR)}\n"
     result = audit(RUNNING, [dated, "id,task_id,status\nr2,t1,open\n"])
     assert result.found == [("stuck", "r1", "t1")] and "1, and some runs not checked" in result.text
-    assert "needs a created_at for 1 open run" in audit(RUNNING, dated + "r2,t1,open,\n").text
+    undated = "r2,t1,open,\nr3,t1,open,9999-12-31T00:00:00Z\n"
+    assert "needs a past created_at for 2 open runs" in audit(RUNNING, dated + undated).text
     assert "created_at cannot be read" in refusal(RUNNING, dated + "r2,t1,open,05/06/26\n")
 
 
@@ -246,9 +248,9 @@ def test_only_a_breach_of_an_agreed_rule_is_marked_agreed():
 
 def test_an_unclear_time_is_never_guessed(audit, refusal):
     unclear = ["05/06/26 10:00", "2026-05-29 10:00:00 CST", "5/6/2026 10:00", "infinity", "2026-13-01"]  # fmt: skip
-    exports = times([*unclear, "NULL", r"\N", " "])
+    exports = times([*unclear, "NULL", r"\N", " ", "NaT"])
     result = audit(*exports)
-    assert [each.ended_at for each in result.findings] == [None] * 8
+    assert [each.ended_at for each in result.findings] == [None] * 9
     assert "No age for 5 runs" in result.text
     assert '5 tasks whose ended_at cannot be read, such as "05/06/26' in refusal(*exports, grace=1)
 
