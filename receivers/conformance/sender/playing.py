@@ -4,6 +4,7 @@ import copy
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -97,6 +98,13 @@ class OpenCase:
         self._stack = stack
         self._changed = threading.Event()
         self._tasks: list[Task] = []
+        self._adapters: list[ExitStack] = []
+        stack.callback(self._end_adapters)
+
+    def _end_adapters(self) -> None:
+        """Each may take seconds to end, so they are ended side by side."""
+        with ThreadPoolExecutor(2 * CROWD) as pool:
+            list(pool.map(ExitStack.close, self._adapters))
 
     def play(self) -> None:
         scenario, timing, network = self._scenario, self._harness.timing, self._harness.network
@@ -180,8 +188,9 @@ class OpenCase:
         start = self._harness.adapter.start(
             jsontext.dumps(script).encode(), on_exit=self._changed.set
         )
-        siblings = [route.trace for route in routes[1:]]
-        self._tasks.append(Task(routes[0], siblings, self._stack.enter_context(start), timing))
+        self._adapters.append(ExitStack())
+        process = self._adapters[-1].enter_context(start)
+        self._tasks.append(Task(routes[0], [route.trace for route in routes[1:]], process, timing))
         return self._tasks[-1]
 
     def _wait(self, what: str, is_over: Callable[[], object], until: Callable[[], float]) -> None:

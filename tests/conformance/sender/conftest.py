@@ -27,6 +27,12 @@ def own_signal_handlers(monkeypatch):
     monkeypatch.setattr("receivers.cli.checking.catch_ending_signals", lambda handler: None)
 
 
+@pytest.fixture(autouse=True)
+def short_grace(monkeypatch):
+    """A shell's orphans count as running until the system reaps them, which can take seconds."""
+    monkeypatch.setattr("receivers.support.processes.GRACE_SECONDS", 0.1)
+
+
 @pytest.fixture(scope="session")
 def play():
     """Play one case. `subject` is the test platform's words, or the whole command as a list."""
