@@ -70,7 +70,8 @@ CREATE MACRO rewritten(text) AS trim({_REWRITTEN});
 -- Each format that fails costs time, so the date and the clock are read apart.
 CREATE MACRO iso_date(text) AS strftime(CASE
     WHEN regexp_matches(text, '[A-Z]') THEN try_strptime(text, ['%b %d %Y', '%d %b %Y', '%Y %b %d'])
-    WHEN regexp_matches(text, '^\d{{4}}') THEN try_strptime(text, ['%Y %m %d', '%Y%m%d'])
+    WHEN regexp_matches(text, '^(\d{{4}} |\d{{8}}$)')
+        THEN try_strptime(text, ['%Y %m %d', '%Y%m%d'])
     -- 29/05/2026 is clear, because it has only one reading. 05/06/2026 has two.
     WHEN try_strptime(text, '%d %m %Y') != try_strptime(text, '%m %d %Y') THEN NULL
     ELSE try_strptime(text, ['%d %m %Y', '%m %d %Y'])

@@ -247,12 +247,12 @@ def test_only_a_breach_of_an_agreed_rule_is_marked_agreed():
 
 
 def test_an_unclear_time_is_never_guessed(audit, refusal):
-    unclear = ["05/06/26 10:00", "2026-05-29 10:00:00 CST", "5/6/2026 10:00", "infinity", "2026-13-01"]  # fmt: skip
+    unclear = ["05/06/26 10:00", "2026-05-29 10:00:00 CST", "5/6/2026 10:00", "infinity", "2026-13-01", "2026115"]  # fmt: skip
     exports = times([*unclear, "NULL", r"\N", " ", "NaT"])
     result = audit(*exports)
-    assert [each.ended_at for each in result.findings] == [None] * 9
-    assert "No age for 5 runs" in result.text
-    assert '5 tasks whose ended_at cannot be read, such as "05/06/26' in refusal(*exports, grace=1)
+    assert [each.ended_at for each in result.findings] == [None] * 10
+    assert "No age for 6 runs" in result.text
+    assert '6 tasks whose ended_at cannot be read, such as "05/06/26' in refusal(*exports, grace=1)
 
 
 def test_a_stand_ins_journal_shows_each_notice_for_a_done_task(audit, own_server):
