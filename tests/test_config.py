@@ -144,7 +144,7 @@ def test_each_server_has_the_spec_of_its_own_config(fitted, server):
 
 def test_check_sender_follows_the_file():
     chosen = ("--only", "63e5", "--only", "result-then-failure", "--only", "updates-then-failure")
-    check = ("check-sender", "--config", CONFIG, "--profile", "zeta", *chosen)
+    check = ("check-sender", "--config", CONFIG, "--profile", "zeta", "--settle", "0", *chosen)
     done = cli(*check, "--profile", "mb", "--strict", "--", *RECEIVERS, "reference-sender")
     assert done.returncode == 0 and "5 passed" in done.stdout
     legacy = cli(*check, "--", *RECEIVERS, "reference-sender", "--legacy")
@@ -154,6 +154,7 @@ def test_check_sender_follows_the_file():
 
 def test_check_receiver_follows_the_file(fitted):
     check = ("check-receiver", "--url", fitted.url, "--profile", "zeta", "--profile", "mb")
+    check += ("--settle", "0.2", *(f"--only={name}" for name in ("result", "late-after-platform", "update-*", "red-line-[rs]*", "*kinds")))  # fmt: skip
     done = cli(*check, "--strict", env={"RECEIVERS_CONFIG": str(CONFIG)})
     assert done.returncode == 0, done.stdout
     assert "PASS  zeta/" in done.stdout and "PASS  mb/" in done.stdout

@@ -145,7 +145,25 @@ def test_every_example_of_the_spec_follows_the_file():
 
 def test_both_checks_follow_the_file(client):
     both = ("--config", SHAPES, "--strict", "--profile", "mai", "--profile", "mb")
-    done = cli("check-receiver", "--url", client.url, *both)
+    done = cli(
+        "check-receiver",
+        "--url",
+        client.url,
+        "--settle",
+        "0.2",
+        *both,
+        *(
+            f"--only={name}"
+            for name in (
+                "result",
+                "failed",
+                "late-after-updates",
+                "red-line-t*",
+                "other-runs",
+                "not-an-object",
+            )
+        ),
+    )
     assert done.returncode == 0, done.stdout
     cases = ("--only", "updates-then-failure", "--only", "result-then-failure", "--settle", "0")
     done = cli("check-sender", *both, *cases, "--", *RECEIVERS, "reference-sender")

@@ -98,6 +98,9 @@ SENDER_RULES = {
             "payload": "Send type, callback_kind and caller_run_id, and a run_id that is neither "
             "the job's id nor the task's.",
             "no-secrets": "Put no token in a body.",
+            "callback-url": "Post to the callback's URL as it was given, with its query.",
+            "body-limit": "Keep a notice under 1 MiB, which is nginx's default limit. Cut a long "
+            "summary.",
         },
     ),
 }

@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import RECEIVERS
 
 STEP = ["--workspace", ".", "--deliverable", "out.md"]
-CHECK = ["check-sender", "--only", "mb/63e5", "--", *RECEIVERS, "reference-sender"]
+CHECK = ["check-sender", "--only", "mb/63e5", "--settle", "0", "--", *RECEIVERS, "reference-sender"]
 
 
 @pytest.mark.parametrize(

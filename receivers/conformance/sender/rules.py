@@ -28,14 +28,10 @@ from receivers.support.text import counted, quote
 
 # The receiver's other warnings are covered by sender rules.
 WARNING_CODES = ("content_type_not_json", "trailing_slash")
-_OWN_RULES = {
-    "callback-url": "Post to the callback's URL as it was given, with its query.",
-    "body-limit": "Keep a notice under 1 MiB, which is nginx's default limit. Cut a long summary.",
-    "story": "The adapter posts each agent.callback of the story, and no other.",
-}
+_STORY = "The adapter posts each agent.callback of the story, and no other."
 RULES = {
     **SENDER_RULES,
-    **{id: Clause(id, "assumed", sentence) for id, sentence in _OWN_RULES.items()},
+    "story": Clause("story", "assumed", _STORY),
     **{code: WARNINGS[code] for code in WARNING_CODES},
 }
 

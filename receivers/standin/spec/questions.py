@@ -150,6 +150,8 @@ QUESTIONS = {
             "payload",
         ),
         _ask("Will you keep tokens out of every body, including the summary?", "no-secrets"),
+        _ask("Will you post to each URL exactly as it was given, query included?", "callback-url"),
+        _ask("Will you cut a long summary, so that a notice stays under 1 MiB?", "body-limit"),
         _ask("Will your User-Agent name your service?", "default-user-agent"),
         _ask("Will you send UTF-8, and keep the letter case of each id?", "utf-8", "letter-case"),
     ],
