@@ -170,6 +170,18 @@ def test_both_checks_follow_the_file(client):
     assert done.returncode == 0 and "3 passed" in done.stdout, done.stdout
 
 
+def test_a_notice_without_its_match_fields_is_lost_and_its_body_is_blamed(tmp_path):
+    (config := tmp_path / "c.toml").write_text(
+        "profiles.mb.callbacks.platform_terminal.match = { by = 'platform' }"
+    )
+    done = cli("check-sender", "--config", config, "--only", "mb/63e5", "--settle", "0", "--", *RECEIVERS, "reference-sender")  # fmt: skip
+    assert (
+        done.returncode == 1
+        and "Broken: payload" in done.stdout
+        and "`match` fields" in done.stdout
+    )
+
+
 MAI = "[profiles.mai.callbacks]\n"
 BOTH = (
     MAI

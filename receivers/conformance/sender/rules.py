@@ -136,7 +136,11 @@ def notice_sent(trace: Trace, timing: Timing) -> Iterator[Finding]:
     if stray := _gone_astray(trace):
         # A sender that tried to send did not suppress the notice.
         happened += f" The notice went astray: {trace.describe(stray)}."
-        yield Finding("notice-accepted", RULES["callback-url"], happened, "lost")
+        rule = "callback-url"
+        if stray.is_at_own_url and stray.status == 422:
+            rule = "payload"
+            happened += " Its body lacks the `match` fields that the config file gives the notice."
+        yield Finding("notice-accepted", RULES[rule], happened, "lost")
         return
     if trace.scenario.has_a_crowd:
         happened += (
