@@ -103,10 +103,16 @@ def recognise(body: bytes, digests: Collection[str]) -> set[str]:
 
 def _hide(text: str, known: Collection[str | None], *, as_data: bool) -> str:
     for token in filter(None, known):
-        # A pattern is slow to build, so first look for the longest part that no encoder escapes.
-        if max(_SPECIAL.split(token), key=len) in text or _ASCII_ESCAPE.search(text):
+        if token in text or _may_be_escaped(token, text):
             text = re.sub(_pattern(token, as_data), HIDDEN, text)
     return _MINTED.sub(HIDDEN, text) if _PREFIX in text else text
+
+
+def _may_be_escaped(token: str, text: str) -> bool:
+    """A pattern is slow to build, so first look for the longest part that no encoder escapes."""
+    if "\\" not in text and "%" not in text:
+        return False
+    return max(_SPECIAL.split(token), key=len) in text or bool(_ASCII_ESCAPE.search(text))
 
 
 def _pattern(token: str, as_data: bool) -> str:
