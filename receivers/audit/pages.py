@@ -78,6 +78,9 @@ def _signs_of_later(values: dict[Keys, Any], pages: int, rows: int, size: int) -
     for keys, words, value in _described(values):
         if _GOES_ON.search(words) and not value:
             says_last = True
+        elif re.search(r"\blinks? last\b", words) and value and isinstance(value, str):
+            # On the last page, the link to itself or to the first page is the same as this one.
+            cursors += [keys] if list(values.values()).count(value) == 1 else []
         elif _IS_LAST.search(words) and isinstance(value, bool):
             says_last |= value
             signs += [] if value else [keys]
@@ -115,8 +118,8 @@ def _described(values: dict[Keys, Any]) -> Iterator[tuple[Keys, str, Any]]:
         words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", " ".join(keys))).lower()
         if _RATE_LIMIT.search(words):  # Its "remaining" and "limit" do not count rows.
             continue
-        if isinstance(value, str) and re.fullmatch(r"(?ai)\d{1,18}|true|false", value):
-            value = int(value) if value.isdigit() else value.lower() == "true"
+        if isinstance(value, str) and re.fullmatch(r"(?ai)\d[\d,]{0,18}|true|false", value):
+            value = int(value.replace(",", "")) if value[0].isdigit() else value.lower() == "true"
         yield keys, words, None if value == -1 else value  # Some APIs write -1 for "none".
         for item in value if isinstance(value, list) else ():
             if isinstance(item, dict) and (relation := item.get("rel") or item.get("relation")):
