@@ -155,6 +155,12 @@ def decide(
     )
 
 
+def mark_for(profile: "Profile", refusal: Refusal) -> None:
+    """A red line is agreed only for a receiver that agreed to enforce it."""
+    if profile.red_lines == "assumed":
+        refusal.only_assumed(f"{profile.title} enforces it")
+
+
 def _rejected(
     profile: "Profile",
     status: Status | None,
@@ -163,8 +169,7 @@ def _rejected(
     payload: Payload | None = None,
     body: bytes | None = None,
 ) -> Outcome:
-    if profile.red_lines == "assumed":
-        refusal.only_assumed(f"{profile.title} enforces it")
+    mark_for(profile, refusal)
     return Outcome(
         effect="rejected",
         status=status,

@@ -78,6 +78,11 @@ class Attempt:
     token_owner: RunRecord | None = None  # Another run, if the request carries that run's token.
     received_at: datetime = field(default_factory=now)
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The body's fields. A body that could not be read has none."""
+        return {} if isinstance(self.payload, Refusal) else self.payload
+
 
 class Decision(NamedTuple):
     """`event` and `body` go into the journal, unless they are None.

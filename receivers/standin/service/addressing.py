@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from receivers.contract.decision import refuse_token
+from receivers.contract.decision import mark_for, refuse_token
 from receivers.contract.profile import RUN, Profile, split_path
 from receivers.contract.refusal import Refusal
 from receivers.standin.errors import RequestError
@@ -101,8 +101,5 @@ def _run_named(store: Store, profile: Profile, token: str | None, body: Mapping[
         raise RequestError("unknown_run", detail)
     refusal = refuse_token(token)
     error = RequestError(refusal.code, refusal.detail)
-    raise (
-        error
-        if profile.red_lines == "agreed"
-        else error.only_assumed(f"{profile.title} enforces it")
-    )
+    mark_for(profile, error)
+    raise error

@@ -16,7 +16,7 @@ def added_to(refusal: Refusal, run: RunRecord, attempt: Attempt) -> Refusal:
 
 
 def _hint(refusal: Refusal, run: RunRecord, attempt: Attempt) -> str | None:
-    token, payload = attempt.request.token, attempt.payload
+    token = attempt.request.token
     bind = f"PATCH /_control/runs/{run.id}"
     if refusal.code == "invalid_token" and token:
         is_service_token = tokens.matches(token, run.decoys.get("service_token"))
@@ -25,9 +25,9 @@ def _hint(refusal: Refusal, run: RunRecord, attempt: Attempt) -> str | None:
         return "If the real receiver takes this kind, add it with --reason-kind."
     if refusal.code == "task_not_bound":
         return f"To bind the run to its task, use {bind}."
-    if refusal.code == "task_id_mismatch" and not isinstance(payload, Refusal):
+    if refusal.code == "task_id_mismatch":
         for decoy, words in _DECOYS.items():
-            if run.decoys.get(decoy) == payload["task_id"]:
+            if run.decoys.get(decoy) == attempt.fields["task_id"]:
                 return f"Here you sent {words}."
         return (
             f"If the sender makes up its own id, tell the run first: {bind} (an adapter's "
@@ -60,9 +60,10 @@ def moved(profile: Profile, run: RunRecord, attempt: Attempt) -> Refusal:
 
 def is_meant_for(owner: RunRecord, attempt: Attempt) -> bool:
     """The request has this run's token. Do the ids in its body, if it has any, agree?"""
-    body = {} if isinstance(attempt.payload, Refusal) else attempt.payload
     ids = {"caller_run_id": owner.id, "task_id": owner.task_id}
-    return all(value is None or body.get(name) in (None, value) for name, value in ids.items())
+    return all(
+        value is None or attempt.fields.get(name) in (None, value) for name, value in ids.items()
+    )
 
 
 def another_runs_token(owner: RunRecord, attempt: Attempt) -> str:

@@ -110,10 +110,10 @@ def _apply(outcome: Outcome, run: RunRecord, attempt: Attempt) -> None:
 
 def _callback_name(profile: Profile, attempt: Attempt) -> str:
     """A body that selects none of the callbacks at its URL is journalled under all their names."""
-    name, payload = attempt.target.callback, attempt.payload
+    name = attempt.target.callback
     if name not in profile.callbacks:
         return storable(name, attempt.request.token)
-    if profile.callbacks[name].matches({} if isinstance(payload, Refusal) else payload):
+    if profile.callbacks[name].matches(attempt.fields):
         return name
     return " or ".join(each for each in profile.callbacks if profile.shares_path(each, name))
 

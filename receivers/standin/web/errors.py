@@ -67,11 +67,10 @@ def note_unmatched(service: Service, error: Refusal) -> None:
 
 def note_misaddressed(service: Service, attempt: Attempt, owner: RunRecord) -> None:
     """Tell the run whose token a request has that the request went to another run's URL."""
-    body = attempt.payload if isinstance(attempt.payload, dict) else {}
     with suppress(RequestError):
         unmatched.note_misaddressed(
             service,
-            _stray()._replace(body=body),
+            _stray()._replace(body=attempt.fields),
             attempt.target,
             owner,
             public_url(service.settings),
