@@ -25,10 +25,14 @@ from receivers.server import Server
 from receivers.support.processes import process_group
 from tests.helpers import ROOT, code_blocks, eventually, free_port, is_listening, is_up
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WRITTEN = [page for page in PAGES if code_blocks(page) and page.name != "spec.md"]  # it is recorded
 NEEDS = {"serving.md": ["granian", "gunicorn"]}
 POSTGRES_URL = re.compile(r"""postgresql://[^\s"']+""")
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT)).removeprefix("docs/")
 
 
 def names_a_database(page):
@@ -44,7 +48,7 @@ def cleanup():
 @pytest.mark.parametrize(
     "page",
     [pytest.param(page, marks=[pytest.mark.database] * names_a_database(page)) for page in WRITTEN],
-    ids=lambda page: page.name,
+    ids=name_of,
 )
 def test_every_example_works(page, request, cleanup, tmp_path):
     for module in NEEDS.get(page.name, []):
@@ -92,7 +96,7 @@ def test_every_example_works(page, request, cleanup, tmp_path):
             file.write_text(code)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / target if target else page

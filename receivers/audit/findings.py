@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from receivers.audit.exports import DUE_STATES, NOT_DUE_STATES, OPEN_STATUSES, UNFINISHED_STATES
-from receivers.contract.rules import SENDER_RULES, Clause
+from receivers.contract.rules import Clause
+from receivers.contract.sender_rules import SENDER_RULES
 
 
 class Kind(NamedTuple):

@@ -19,7 +19,7 @@ import aiohttp
 from yarl import URL
 
 from receivers import __version__
-from receivers.contract.rules import is_retryable
+from receivers.contract.sender_rules import is_retryable
 from receivers.sender import urls
 from receivers.sender.notifier import encode
 from receivers.sender.retries import (

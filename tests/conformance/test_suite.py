@@ -13,7 +13,7 @@ from receivers.conformance.plan import Case, Plan
 from receivers.conformance.reports import ReportFiles
 from receivers.conformance.results import Finding, HarnessError, NotChecked, Result
 from receivers.conformance.suite import Choices, Suite
-from receivers.contract.rules import SENDER_RULES
+from receivers.contract.sender_rules import SENDER_RULES
 from receivers.support.files import FileMistake
 from tests.conformance.receiver.planted import planted
 from tests.helpers import RECEIVERS, cli, eventually

@@ -7,7 +7,7 @@ import urllib3
 
 from receivers.conformance.receiver.steps import Step
 from receivers.conformance.receiver.trace import Delivery, Request
-from receivers.contract.rules import is_retryable
+from receivers.contract.sender_rules import is_retryable
 from receivers.support import transport
 
 PAUSES = (0.02, 0.1, 0.5)  # Before the second attempt, the third and the last.

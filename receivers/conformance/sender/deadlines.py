@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from receivers.conformance.sender.trace import Request, Trace
-from receivers.contract.rules import is_retryable
+from receivers.contract.sender_rules import is_retryable
 
 DEFAULT_SETTLE = 15
 DEFAULT_OUTAGE = 10

@@ -17,12 +17,11 @@ from receivers.contract.rules import (
     PLATFORM_TERMINAL,
     PLATFORM_TERMINAL_TYPE,
     RED_LINES,
-    REPLY_TIMEOUT,
-    SENDER_RULES,
     TERMINAL_STATUSES,
     WARNINGS,
     Clause,
 )
+from receivers.contract.sender_rules import REPLY_TIMEOUT, SENDER_RULES
 from receivers.support import tokens
 from receivers.support.text import counted, quote
 

@@ -11,7 +11,8 @@ from msgspec import Meta, Struct, field, structs
 from receivers.conformance.files import read_scenarios
 from receivers.contract.lifecycle import EventName, Prediction, Step, predict
 from receivers.contract.profile import Profile
-from receivers.contract.rules import PLATFORM_TERMINAL, Status, is_retryable
+from receivers.contract.rules import PLATFORM_TERMINAL, Status
+from receivers.contract.sender_rules import is_retryable
 from receivers.contract.story import CrashPoint, check_event, check_order, features
 from receivers.control.api import Fault, Faults
 from receivers.support.text import either, quote

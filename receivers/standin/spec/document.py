@@ -9,6 +9,7 @@ from receivers.contract import rules as contract
 from receivers.contract.lifecycle import ENDS_TASK_AS, Step, predict
 from receivers.contract.profile import Profile, Rule
 from receivers.contract.rules import Status
+from receivers.contract.sender_rules import SENDER_RULES
 from receivers.standin.errors import OWN_ERRORS
 from receivers.standin.spec import assumptions, comparison, prose
 from receivers.standin.spec.exchange import Example
@@ -18,7 +19,7 @@ from receivers.standin.spec.questions import QUESTIONS
 
 def content(playground: Playground, sender_examples: Mapping[str, Example]) -> dict[str, Any]:
     profiles = list(playground.profiles.values())
-    rules = contract.SENDER_RULES.values()
+    rules = SENDER_RULES.values()
     return {
         "prose": prose,
         "profiles": profiles,

@@ -2,14 +2,8 @@
 
 from typing import NamedTuple
 
-from receivers.contract.rules import (
-    MAX_BODY,
-    MAX_NESTING,
-    REASON_KIND,
-    RED_LINES,
-    REPLY_TIMEOUT,
-    WARNINGS,
-)
+from receivers.contract.rules import MAX_BODY, MAX_NESTING, REASON_KIND, RED_LINES, WARNINGS
+from receivers.contract.sender_rules import REPLY_TIMEOUT
 
 
 class Question(NamedTuple):

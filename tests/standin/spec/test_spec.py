@@ -6,6 +6,7 @@ import pytest
 
 from receivers.client import Client
 from receivers.contract import rules as contract
+from receivers.contract.sender_rules import SENDER_RULES
 from receivers.control import api
 from receivers.server import Server
 from receivers.standin.errors import ERRORS
@@ -59,7 +60,7 @@ def test_every_assumption_is_put_to_a_team_that_can_answer_it():
         return {id for id, rule in rules.items() if rule.mark == "assumed"}
 
     asked = {team: {id for each in QUESTIONS[team] for id in each.rules} for team in QUESTIONS}
-    assert assumed(contract.SENDER_RULES) <= asked["Tobatsu"]
+    assert assumed(SENDER_RULES) <= asked["Tobatsu"]
     assert set(ASSUMPTIONS) <= set().union(*asked.values())
     for profile in PROFILES.values():
         rules = contract.REJECTIONS | contract.WARNINGS | profile.clauses()
@@ -84,7 +85,7 @@ def test_every_error_and_rule_has_one_anchor_and_every_link_finds_its_own(config
     anchors = re.findall(r' id="([^"]+)"', text)
     rules = [rule.id for profile in PROFILES.values() for rule in profile.rules]
     assert len(anchors) == len(set(anchors))
-    assert {*ERRORS, *contract.WARNINGS, *contract.SENDER_RULES, *rules} <= set(anchors)
+    assert {*ERRORS, *contract.WARNINGS, *SENDER_RULES, *rules} <= set(anchors)
     assert set(re.findall(r'href="[^"#]*#([^"]+)"', text)) <= set(anchors)
 
 
