@@ -83,7 +83,8 @@ def print_summary(suite: Suite) -> int:
         parts = [*wording.generated_breaches(suite), wording.by_rule(suite)]
         for part in filter(None, [*parts, wording.not_checked(suite), wording.harms(suite)]):
             click.echo(f"\n{part}")
-    for problem in filter(None, (*suite.stale_entries(), suite.refused_skips(), suite.error())):
+    problems = [*suite.stale_entries(), suite.refused_skips(), suite.gave_up, suite.error()]
+    for problem in filter(None, problems):
         click.secho(f"\n{problem}", fg="red")
     exit_code, words = suite.outcome()
     click.secho(f"\n{words}: {wording.tally(suite)}", fg="red" if exit_code else "green")

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from receivers.cli import check_output, options
-from receivers.conformance.plan import Case, Plan
+from receivers.conformance.plan import DEFAULT_SEED, Case, Plan
 from receivers.conformance.reports import ReportFiles
 from receivers.conformance.results import HarnessError
 from receivers.conformance.suite import HARNESS_ERROR, Choices, Suite
@@ -41,6 +41,21 @@ _OPTIONS = [
         help="Play only the cases that match NAME or PROFILE/NAME. It can be repeated.",
     ),
     click.option("--list", "list_only", is_flag=True, help="List the cases, and play none."),
+    click.option(
+        "--seed",
+        metavar="N",
+        type=click.IntRange(0),
+        default=DEFAULT_SEED,
+        show_default=True,
+        help="Another number draws another busy day.",
+    ),
+    click.option(
+        "--log",
+        "logs",
+        type=options.INPUT_FILE,
+        multiple=True,
+        help="The service's own log, which is searched for tokens afterwards. It can be repeated.",
+    ),
     options.config,
     click.option("--strict", is_flag=True, help="Fail on warnings too."),
     click.option(
@@ -63,16 +78,15 @@ _OPTIONS = [
     click.option("--scenarios", type=_FOLDER, help="Play these files instead of the shipped ones."),
     click.option(
         "--timeout",
-        metavar="S",
-        type=options.Number(0, 86_400, min_open=True),
+        type=options.Duration(positive=True, longest="1d"),
         default=DEFAULT_TIMEOUT,
         show_default=True,
-        help="Seconds to allow for each start of COMMAND, and for each request to a receiver.",
+        help="The time to allow for each start of COMMAND, and for each request to a receiver.",
     ),
 ]
 
 _SECTIONS = {
-    "Choosing cases": ["--only", "--list", "--scenarios"],
+    "Choosing cases": ["--only", "--list", "--seed", "--scenarios"],
     "Excusing failures": ["--allow", "--known-failing", "--record-failing", "--fail-on-skip"],
     "Reports": ["--junit", "--json"],
     "Time": ["--timeout"],
@@ -92,6 +106,8 @@ class Shared:
     profile: tuple[str, ...]
     only: tuple[str, ...]
     list_only: bool
+    seed: int
+    logs: tuple[Path, ...]
     config: Profiles
     strict: bool
     fail_on_skip: bool
@@ -103,8 +119,15 @@ class Shared:
     scenarios: Path | None
     timeout: float
 
-    def rerun_flags(self) -> list[str]:
-        words = ["--config", str(self.config.source)] if self.config.source else []
+    def rerun_flags(self, case: Case) -> list[str]:
+        if case.profile:
+            words = ["--profile", case.profile, "--only", glob.escape(case.scenario)]
+        else:  # It judges what the other cases left behind, so they must be played too.
+            given = {"--profile": self.profile, "--only": self.only, "--log": self.logs}
+            words = [word for flag in given for each in given[flag] for word in (flag, str(each))]
+        if case.is_seeded or (not case.profile and self.seed != DEFAULT_SEED):
+            words += ["--seed", str(self.seed)]
+        words += ["--config", str(self.config.source)] if self.config.source else []
         words += ["--scenarios", str(self.scenarios)] if self.scenarios else []
         words += ["--timeout", f"{self.timeout:g}"] if self.timeout != DEFAULT_TIMEOUT else []
         words += [word for rule in self.allow for word in ("--allow", rule)]
@@ -167,8 +190,7 @@ def run(
     """Play a check, print it, and exit. `own_flags` end the command that plays a case again."""
 
     def rerun(case: Case) -> str:
-        words = ["receivers", name, "--profile", case.profile, "--only", glob.escape(case.scenario)]
-        return shlex.join([*words, *shared.rerun_flags(), *own_flags])
+        return shlex.join(["receivers", name, *shared.rerun_flags(case), *own_flags])
 
     choices = Choices(
         profile=shared.profile,
@@ -177,6 +199,7 @@ def run(
         allow=split_names(*shared.allow),
         strict=shared.strict,
         fail_on_skip=shared.fail_on_skip,
+        logs=shared.logs,
     )
     suite = Suite(name, choices)
     files = ReportFiles(shared.json, shared.junit, shared.record_failing)

@@ -45,7 +45,7 @@ class ReportFiles:
             raise
         finally:
             self.write(suite)
-        if self.record_failing and suite.outcome()[0] != HARNESS_ERROR:
+        if self.record_failing and suite.outcome()[0] != HARNESS_ERROR and not suite.gave_up:
             failures = [(each.case, suite.failing_rules(each.result)) for each in suite.played]
             text = known_failing.text_of([(case, rules) for case, rules in failures if rules])
             _write(self.record_failing, text.encode())
@@ -69,6 +69,7 @@ def as_json(suite: Suite) -> bytes:
         "exit_code": suite.outcome()[0],
         "counts": Counter(each.verdict for each in suite.played),
         "error": suite.error(),
+        "stopped_early": suite.gave_up,
         "stale_known_failing": suite.stale_entries(),
         "rules": {rule: count._asdict() for rule, count in suite.by_rule().items()},
         "not_checked": [
@@ -114,6 +115,8 @@ def as_junit(suite: Suite) -> bytes:
     cases += [junit.TestCase("known-failing", "failure", line) for line in suite.stale_entries()]
     if skips := suite.refused_skips():
         cases.append(junit.TestCase("fail-on-skip", "failure", skips))
+    if suite.gave_up:
+        cases.append(junit.TestCase("stopped-early", "failure", suite.gave_up))
     if suite.stopped_by:
         cases.append(junit.TestCase("finished", "error", suite.stopped_by))
     elif error := suite.error():

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from receivers.client import ClientError
-from receivers.conformance import known_failing
-from receivers.conformance.plan import Case, Plan, Played
+from receivers.conformance import known_failing, service_log
+from receivers.conformance.plan import Case, Plan, Played, StopEarly
 from receivers.conformance.results import (
     CaseVerdict,
     Finding,
@@ -33,6 +33,7 @@ class Choices:
     allow: Sequence[str] = ()
     strict: bool = False
     fail_on_skip: bool = True
+    logs: Sequence[Path] = ()
 
 
 class RuleCount(NamedTuple):
@@ -54,6 +55,7 @@ class Suite:
     played: list[Played] = field(default_factory=list)
     seconds: float = 0
     stopped_by: str | None = "The check did not finish."
+    gave_up: str | None = None  # Why the plan failed its subject without playing every case.
     _known: Sequence[known_failing.KnownFailure] = ()
     _errors_in_a_row: int = 0
     # Every case that has ended, even if its turn to be reported has not come or it does not apply.
@@ -61,6 +63,9 @@ class Suite:
 
     def adopt(self, plan: Plan) -> None:
         """Take the plan, and refuse choices that do not fit it."""
+        if plan.secrecy:
+            searching = service_log.case(self.choices.logs, plan.secrecy)
+            plan = replace(plan, cases=[*plan.cases, searching])
         self.plan = plan
         for pattern in self.choices.only if self.chosen() else ():  # Otherwise, see error().
             if not any(case.matches(pattern) for case in plan.cases):
@@ -76,11 +81,16 @@ class Suite:
     def chosen(self) -> list[Case]:
         """The cases that --profile and --only select, including those that are left out."""
         profiles, patterns = self.choices.profile, self.choices.only or ["*"]
-        return [
+        cases = [
             case
             for case in self.plan.cases
-            if (not profiles or case.profile in profiles) and any(map(case.matches, patterns))
+            if case.profile
+            and (not profiles or case.profile in profiles)
+            and any(map(case.matches, patterns))
         ]
+        if any(not case.left_out for case in cases):
+            cases += [case for case in self.plan.cases if not case.profile]
+        return cases
 
     def due(self) -> list[Case]:
         return [case for case in self.chosen() if not case.left_out]
@@ -88,12 +98,21 @@ class Suite:
     def run(self, rerun: Callable[[Case], str]) -> Iterator[Played]:
         """`rerun` gives the command that plays one case again."""
         started = time.monotonic()
-        for played in self.plan.schedule(lambda case: self._play(case, rerun(case)), self.due()):
+        for played in self._play_all(lambda case: self._play(case, rerun(case))):
             self.seconds = time.monotonic() - started
             if played.result.applies:
                 self.played.append(played)
                 yield played
-        self.stopped_by = None
+        self.seconds, self.stopped_by = time.monotonic() - started, None
+
+    def _play_all(self, play: Callable[[Case], Played]) -> Iterator[Played]:
+        try:
+            yield from self.plan.schedule(play, [case for case in self.due() if case.profile])
+        except StopEarly as reason:
+            self.gave_up = str(reason)
+            return
+        if any(each.verdict not in ("skipped", "error") for each in self.played):
+            yield from (play(case) for case in self.due() if not case.profile)
 
     def _play(self, case: Case, rerun: str) -> Played:
         started = time.monotonic()
@@ -173,7 +192,11 @@ class Suite:
 
     def error(self) -> str | None:
         """Why the run as a whole has no verdict."""
-        if self.stopped_by or any(each.verdict != "skipped" for each in self.played):
+        if (
+            self.stopped_by
+            or self.gave_up
+            or any(each.verdict != "skipped" for each in self.played)
+        ):
             return self.stopped_by
         if self.played:
             why = "No scenario was executed: all were skipped, and a skip is never a pass."
@@ -182,7 +205,9 @@ class Suite:
         is_asked_for = self.choices.only or any(not case.as_file for case in self.chosen())
         if is_asked_for and (gaps := self.not_checked()):
             return " ".join(["No scenario was executed.", *(gap.how for gap in gaps)])
-        written = dict.fromkeys(case.scenario for case in self.plan.cases if not case.as_file)
+        written = dict.fromkeys(
+            case.scenario for case in self.plan.cases if case.profile and not case.as_file
+        )
         names = ", ".join(written)
         return f"No scenario was executed: none matches --profile and --only. There are: {names}."
 
@@ -191,7 +216,7 @@ class Suite:
         verdicts = {each.verdict for each in self.played}
         if "error" in verdicts or self.error():
             return HARNESS_ERROR, "Harness error"
-        if "failed" in verdicts:
+        if "failed" in verdicts or self.gave_up:
             return FAILED, "Broken contract"
         if self.stale_entries():
             return FAILED, "The known-failing file is out of date"

@@ -9,7 +9,7 @@ import pytest
 
 from receivers.cli import check_output
 from receivers.conformance import progress, wording
-from receivers.conformance.plan import Case, Plan
+from receivers.conformance.plan import Case, Plan, StopEarly
 from receivers.conformance.reports import ReportFiles
 from receivers.conformance.results import Finding, HarnessError, NotChecked, Result
 from receivers.conformance.suite import Choices, Suite
@@ -267,3 +267,15 @@ def test_a_team_can_adopt_the_check_before_its_fix(tmp_path):
         fixed = cli(*chosen, "--known-failing", known)
     assert fixed.returncode == 1 and "now passes mb-platform on mb/platform" in fixed.stdout
     assert "Broken contract" not in fixed.stdout
+
+
+def test_a_plan_can_fail_its_subject_early(play, tmp_path):
+    def give_up():
+        raise StopEarly("No notice came.")
+
+    files = ReportFiles(tmp_path / "r.json", tmp_path / "r.xml", tmp_path / "known.txt")
+    suite = play(Case("mb", "a", "A title", give_up), case("b"), files=files)
+    assert (suite.outcome()[0], suite.played) == (1, [])
+    assert json.loads(files.json.read_text())["stopped_early"] == "No notice came."
+    assert "No notice came." in files.junit.read_text()
+    assert not files.record_failing.exists()
