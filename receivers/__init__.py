@@ -3,4 +3,4 @@
 This module imports nothing, because pytest loads it in every project that installs this package.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
