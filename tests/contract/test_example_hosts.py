@@ -1,35 +1,36 @@
 """The services in examples/ embed the contract, and must pass the strictest check."""
 
 import os
-import socket
 import subprocess
 import sys
 
 import pytest
 
 from receivers.support.processes import process_group
-from tests.helpers import ROOT, cli, eventually, free_port
+from tests.helpers import ROOT, cli, eventually, free_port, is_listening
 
 EXAMPLES = ROOT / "examples"
+GUNICORN = ["gunicorn", "--no-control-socket", "--preload", "--workers=2", "--threads=4"]
+# Each host's profile and command. The port is added to the command's last word.
 HOSTS = {
-    "mb": ["flask", "--app", str(EXAMPLES / "flask_host"), "run"],
-    "mai": ["uvicorn", "--app-dir", str(EXAMPLES), "fastapi_host:app"],
+    "flask": ("mb", ["flask", "--app", EXAMPLES / "flask_host", "run", "--port="]),
+    "fastapi": ("mai", ["uvicorn", "--app-dir", EXAMPLES, "fastapi_host:app", "--port="]),
+    "django": (
+        "mb",
+        [*GUNICORN, "--pythonpath", EXAMPLES, "django_host:application", "--bind=127.0.0.1:"],
+    ),
 }
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-@pytest.mark.parametrize("profile", HOSTS)
-def test_an_example_host_passes_the_strict_check(profile, database, tmp_path):
+@pytest.mark.parametrize("host", HOSTS)
+def test_an_example_host_passes_the_strict_check(host, database, tmp_path):
+    profile, (*words, last) = HOSTS[host]
     port = free_port()
-    command = [sys.executable, "-m", *HOSTS[profile], "--port", str(port)]
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", *words, f"{last}{port}"]
     env = os.environ | {"DATABASE_URL": database.replace("postgresql:", "postgresql+psycopg:")}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with process_group(command, cwd=tmp_path, env=env, **quiet):
-        eventually(lambda: is_listening(port), 60)
-        url = f"http://127.0.0.1:{port}"
+        eventually(lambda: is_listening(url), 60)
         done = cli("check-receiver", "--strict", "--profile", profile, "--url", url)
     assert done.returncode == 0, done.stdout
