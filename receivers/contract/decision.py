@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from receivers.contract.description import Description
 from receivers.contract.refusal import PROBLEM_JSON, FieldError, Refusal
 from receivers.contract.request import CallbackRequest, is_json
 from receivers.contract.rules import (
@@ -24,9 +25,6 @@ from receivers.contract.rules import (
 )
 from receivers.support import tokens
 from receivers.support.text import either, quote
-
-if TYPE_CHECKING:
-    from receivers.contract.profile import Profile
 
 Payload = dict[str, Any]
 WarningEntry = dict[str, str]  # Its code, detail and mark.
@@ -82,7 +80,7 @@ class Outcome:
 
 
 def decide(
-    profile: "Profile",
+    profile: Description,
     run: RunView | None,
     callback: str,
     request: CallbackRequest,
@@ -155,14 +153,14 @@ def decide(
     )
 
 
-def mark_for(profile: "Profile", refusal: Refusal) -> None:
+def mark_for(profile: Description, refusal: Refusal) -> None:
     """A red line is agreed only for a receiver that agreed to enforce it."""
     if profile.red_lines == "assumed":
         refusal.only_assumed(f"{profile.title} enforces it")
 
 
 def _rejected(
-    profile: "Profile",
+    profile: Description,
     status: Status | None,
     refusal: Refusal,
     warnings: list[WarningEntry],
@@ -190,7 +188,7 @@ def _rejected(
 Shown = Callable[[object], str]
 
 
-def _check_callback(profile: "Profile", callback: str, shown: Shown) -> Refusal | None:
+def _check_callback(profile: Description, callback: str, shown: Shown) -> Refusal | None:
     if callback in profile.callbacks:
         return None
     return Refusal(
@@ -210,7 +208,7 @@ def refuse_token(token: str | None) -> Refusal:
     return Refusal("invalid_token", f"The token in Authorization is not this run's. {mend}")
 
 
-def _check_match(profile: "Profile", callback: str, payload: Payload) -> Refusal | None:
+def _check_match(profile: Description, callback: str, payload: Payload) -> Refusal | None:
     if profile.callbacks[callback].matches(payload):
         return None
     choices = [
@@ -225,7 +223,7 @@ def _check_match(profile: "Profile", callback: str, payload: Payload) -> Refusal
 
 
 def _check_fields(
-    profile: "Profile", callback: str, payload: Payload, closed_set: list[str], shown: Shown
+    profile: Description, callback: str, payload: Payload, closed_set: list[str], shown: Shown
 ) -> Refusal | None:
     errors = [
         FieldError(
@@ -239,7 +237,19 @@ def _check_fields(
     ]
     if callback == PLATFORM_TERMINAL:
         errors += _notice_errors(payload, closed_set, shown)
+    elif name := field_that_says_notice(payload):
+        detail = (
+            f"{name} is {quote(payload[name])}, so this body is a notice, but it was posted to "
+            f"the URL of {callback}. Post it to the run's {PLATFORM_TERMINAL} URL."
+        )
+        errors.append(FieldError("notice_on_business_route", name, detail))
     return Refusal.listing(errors) if errors else None
+
+
+def field_that_says_notice(payload: Mapping[str, Any]) -> str | None:
+    """`type` or `callback_kind`, if it holds one of the notice's two names."""
+    names = (PLATFORM_TERMINAL_TYPE, PLATFORM_TERMINAL)
+    return next((each for each in ("type", "callback_kind") if payload.get(each) in names), None)
 
 
 def _notice_errors(payload: Payload, closed_set: list[str], shown: Shown) -> Iterator[FieldError]:
@@ -316,7 +326,7 @@ def _header_warnings(request: CallbackRequest, shown: Shown) -> Iterator[Warning
 
 
 def _body_warnings(
-    profile: "Profile", run: RunView, callback: str, payload: Payload, shown: Shown
+    profile: Description, run: RunView, callback: str, payload: Payload, shown: Shown
 ) -> Iterator[WarningEntry]:
     declared = profile.callbacks[callback]
     expected = {"callback_kind": CALLBACK_KINDS[declared.role]}
@@ -329,9 +339,8 @@ def _body_warnings(
             yield warning("missing_diagnostics", f"Absent or null: {', '.join(missing)}.")
         if odd := [k for k, value in diagnostics.items() if not isinstance(value, str | None)]:
             yield warning("non_string_diagnostics", f"Not a string: {', '.join(odd)}.")
-    elif payload.get("type") == PLATFORM_TERMINAL_TYPE:  # A business body may have any other type.
-        detail = f"type is {quote(PLATFORM_TERMINAL_TYPE)}, on a business route."
-        yield warning("route_mismatch", detail)
+    elif field_that_says_notice(payload):
+        return  # That is a rejection. A business body may have any other type.
     for name, value in expected.items():
         if name not in declared.match and payload.get(name) not in (None, value):
             detail = f"{name} is {shown(payload[name])}, but the route says {quote(value)}."

@@ -1,6 +1,6 @@
 """Read a callback's headers and body. This needs no run, so it can be done before the lock."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from receivers.contract import jsontext
@@ -9,18 +9,24 @@ from receivers.contract.rules import MAX_BODY
 from receivers.support import tokens
 from receivers.support.text import quote
 
+# ASGI gives bytes. AWS Lambda may give a list of values, or None.
+HeaderValue = str | bytes | Sequence[str | bytes | None] | None
+
 
 class Headers(Protocol):
     """Any mapping, or a web framework's headers."""
 
-    def items(self) -> Iterable[tuple[str | bytes, str | bytes]]: ...
+    def items(self) -> Iterable[tuple[str | bytes, HeaderValue]]: ...
 
 
 class CallbackRequest:
     """Everything here is untrusted input. `body` is None if it is over the limit."""
 
-    def __init__(self, headers: Headers, body: bytes | None, max_body: int = MAX_BODY) -> None:
-        fields = {_text(name).lower(): _text(value) for name, value in headers.items()}
+    def __init__(
+        self, headers: Headers | None, body: bytes | None, max_body: int = MAX_BODY
+    ) -> None:
+        given = () if headers is None else headers.items()
+        fields = {_text(name).lower(): _text(value) for name, value in given}
         self.token = tokens.bearer(fields.get("authorization"))
         self.user_agent = fields.get("user-agent")
         self.content_type = fields.get("content-type")
@@ -52,8 +58,12 @@ class CallbackRequest:
         return document
 
 
-def _text(field: str | bytes) -> str:
-    return field.decode("latin-1") if isinstance(field, bytes) else field  # ASGI gives bytes.
+def _text(value: HeaderValue) -> str:
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    if isinstance(value, list | tuple):  # RFC 9110 section 5.3 joins a repeated header this way.
+        return ", ".join(filter(None, map(_text, value)))
+    return "" if value is None else str(value)
 
 
 def body_too_large(max_body: int) -> str:

@@ -105,6 +105,11 @@ REJECTIONS = {
         "The body is not an object, or a required field is missing, null or not a string, or the "
         "body matches no callback at this URL.",
     ),
+    "notice_on_business_route": ErrorCode(
+        422,
+        "The type or callback_kind of a business callback says that it is a notice. Accepting it "
+        "could close a failed task's run as done.",
+    ),
     "invalid_state": ErrorCode(422, "state is not failed or cancelled.", "state"),
     "unknown_reason_kind": ErrorCode(
         422, "terminal_reason_kind is outside the closed set.", "reason-kind"

@@ -40,9 +40,11 @@ def test_a_trailing_slash_is_served_in_place(run):
     assert [warning["code"] for warning in reply.json()["warnings"]] == ["trailing_slash"]
 
 
-def test_a_notice_posted_to_a_business_route_is_warned_of(run):
+def test_a_notice_posted_to_a_business_route_is_refused_and_can_be_sent_again(run, client):
     reply = post(run, "failed", PlatformTerminalFactory(run=run))
-    assert [warning["code"] for warning in reply.json()["warnings"]] == ["route_mismatch"] * 2
+    assert (reply.status, reply.json()["code"]) == (422, "notice_on_business_route")
+    assert client.get_run(run.id).status == "running"
+    assert post(run).json()["effect"] == "closed"
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ REFUSED = {
     "unsupported_encoding": (415, {"headers": HEADERS | {"Content-Encoding": "gzip"}}),
     "malformed_json": (400, {"body": b""}),
     "invalid_payload": (422, {"body": b"[]"}),
+    "notice_on_business_route": (422, {"callback": "result"}),
     "invalid_state": (422, {"body": notice(state="\ud83d")}),
     "unknown_reason_kind": (422, {"body": notice(terminal_reason_kind="agent_failed")}),
     "task_not_bound": (503, {"run": dataclasses.replace(RUN, task_id=None)}),
@@ -77,6 +78,45 @@ def test_a_refusal_is_fit_for_production(code):
     said = json.dumps(outcome.reply, ensure_ascii=False).encode().decode()
     assert not re.search(r"_control|--\w|pytest|decoy|/spec|config", said)
     assert TOKEN not in said + repr(outcome) + repr(RUN) + str(outcome.payload) + str(outcome.body)
+
+
+@pytest.mark.parametrize("status", ["running", "done", "failed"])
+@pytest.mark.parametrize("field", ["type", "callback_kind"])
+@pytest.mark.parametrize("name", ["tobatsu.platform_terminal", "platform_terminal"])
+def test_a_notice_is_refused_on_every_business_route(status, field, name):
+    run, body = dataclasses.replace(RUN, status=status), json.dumps({field: name}).encode()
+    for profile in (MAI, MB):
+        for callback in profile.callbacks.keys() - {"platform_terminal"}:
+            outcome = decide(run, callback, body=body, profile=profile)
+            assert (outcome.http_status, outcome.status, outcome.mark) == (422, status, "assumed")
+            [error] = outcome.reply["errors"]
+            assert (error["code"], error["field"]) == ("notice_on_business_route", field)
+
+
+def test_a_misrouted_notice_is_named_before_its_task_id_is_checked():
+    for task_id in (None, "task_2"):
+        outcome = decide(dataclasses.replace(RUN, task_id=task_id), "result")
+        assert outcome.reply["code"] == "notice_on_business_route"
+
+
+def test_a_business_body_may_mention_a_notice():
+    body = {
+        "type": ["platform_terminal"],
+        "text": "platform_terminal",
+        "last": json.loads(notice()),
+    }
+    outcome = decide(callback="result", body=json.dumps(body).encode())
+    assert (outcome.status, outcome.warnings) == ("done", [])
+
+
+def test_headers_may_be_missing_or_hold_lists_as_aws_lambda_gives_them():
+    lists = {name: [value] for name, value in HEADERS.items()}
+    outcome = decide(headers=lists | {"Content-Encoding": None, "Via": [], "Content-Length": 5})
+    assert (outcome.effect, outcome.warnings) == ("closed", [])
+    for headers in (None, {"Authorization": None}, {"Authorization": []}):
+        assert decide(headers=headers).reply["code"] == "missing_token"
+    two = {"Authorization": ["Bearer other", HEADERS["Authorization"]]}
+    assert decide(headers=two).reply["code"] == "invalid_token"
 
 
 @pytest.mark.parametrize("case", [str.lower, str.upper])
@@ -136,7 +176,8 @@ def test_a_hosts_mistake_is_named(call, words):
     ],
 )
 def test_a_refusal_is_marked_agreed_only_as_far_as_it_was(profile, callback, task_id, mark):
-    outcome = decide(profile=profile, callback=callback, body=notice(task_id=task_id))
+    body = notice(task_id=task_id, type=None, callback_kind=None)
+    outcome = decide(profile=profile, callback=callback, body=body)
     assert (outcome.http_status, outcome.mark, outcome.reply["mark"]) == (409, mark, mark)
 
 
