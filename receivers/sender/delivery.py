@@ -19,7 +19,7 @@ import aiohttp
 from yarl import URL
 
 from receivers import __version__
-from receivers.contract.sender_rules import is_retryable
+from receivers.contract.sender_rules import FINAL_REFUSALS, is_doubtful
 from receivers.sender import urls
 from receivers.sender.notifier import encode
 from receivers.sender.retries import (
@@ -40,6 +40,7 @@ _HEADERS = {
     "Accept-Encoding": "identity",
 }
 _TICK_SECONDS = 0.05
+DOUBTFUL_SECONDS = 15  # Someone is waiting for `deliver`, and a wrong token will not pass.
 
 T = TypeVar("T")
 
@@ -103,7 +104,8 @@ class Poster:
             return content
         raise Undelivered(
             _one_line(_refusal(reply, content), url, token),
-            retryable=is_retryable(reply.status),
+            status=reply.status,
+            retryable=reply.status not in FINAL_REFUSALS,
             retry_after=read_retry_after(reply.headers.get("Retry-After", "")),
         )
 
@@ -147,14 +149,15 @@ def deliver(
     """Post one callback, retry for up to `seconds`, and return the accepted reply's body.
 
     `waiting` gets a sentence before each pause. `stopped` is asked 20 times a second, and ends
-    the delivery by returning a reason. Raises `Undelivered`. Nothing is stored: for retries that
+    the delivery by returning a reason. Doubtful replies, such as a 401, end it once they have
+    gone on for `DOUBTFUL_SECONDS`. Raises `Undelivered`. Nothing is stored: for retries that
     survive a crash, use the outbox.
     """
     began, last_failure = time.monotonic(), ""
 
     async def keep_trying() -> bytes:
         nonlocal last_failure
-        data, attempts = encode(body), count(1)
+        data, attempts, doubtful_since = encode(body), count(1), None
         # A proxy cannot reach a stand-in on this machine.
         is_local = is_loopback(urls.destination(url).rpartition(":")[0].strip("[]"))
         async with Poster(policy, use_proxies=not is_local) as poster:
@@ -166,6 +169,14 @@ def deliver(
                     wait = next_wait(failure, next(attempts), elapsed, policy)
                     if wait is None:
                         raise
+                    if failure.status and is_doubtful(failure.status):
+                        doubtful_since = elapsed if doubtful_since is None else doubtful_since
+                        patience = doubtful_since + DOUBTFUL_SECONDS - elapsed
+                        if patience <= failure.retry_after:
+                            raise
+                        wait = min(wait, patience)
+                    else:
+                        doubtful_since = None
                     last_failure = f" (last attempt: {failure})"
                     # Make a last attempt just before the deadline, unless Retry-After forbids it.
                     left = seconds - elapsed

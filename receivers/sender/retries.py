@@ -1,4 +1,4 @@
-"""When to try again: the rules retry, retry-manners and timeout."""
+"""When to try again: the rules retry, retry-doubtful, retry-manners and timeout."""
 
 import random
 import time
@@ -33,8 +33,16 @@ DEFAULT_POLICY = Policy()
 class Undelivered(Exception):
     """The receiver did not accept the callback. The message holds no token and no query."""
 
-    def __init__(self, why: str, *, retryable: bool = False, retry_after: float = 0) -> None:
+    def __init__(
+        self,
+        why: str,
+        *,
+        status: int | None = None,
+        retryable: bool = False,
+        retry_after: float = 0,
+    ) -> None:
         super().__init__(why)
+        self.status = status  # None if no reply came.
         self.retryable = retryable
         self.retry_after = retry_after
 

@@ -30,7 +30,7 @@ def test_a_notice_outlasts_trouble_and_then_its_token_is_erased(host, receiver):
         assert TOKEN.encode() not in Path(host.engine.url.database).read_bytes()
 
 
-@pytest.mark.parametrize("reply", [answer(401), answer(302, Location="/")], ids=["401", "302"])
+@pytest.mark.parametrize("reply", [answer(400), answer(422)], ids=["400", "422"])
 def test_a_refused_notice_is_kept_until_it_is_resent(host, store, receiver, reply):
     mai = receiver(reply, answer(200))
     host.fail(mai.url, "refused")

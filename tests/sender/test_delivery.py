@@ -49,9 +49,9 @@ def test_the_request(receiver, target):
         (answer(500, b"\x1b[2J\xff"), True, "500 Internal Server Error: \\u001b[2J\ufffd"),
         (answer(408), True, "408"),
         (answer(429), True, "429"),
-        (answer(409, b'{"code": "mismatch", "detail": "No."}'), False, "409 mismatch: No."),
+        (answer(409, b'{"code": "mismatch", "detail": "No."}'), True, "409 mismatch: No."),
         (answer(400, b"[" * 5000), False, "400"),
-        (answer(307, Location="/moved?sig=1"), False, 'redirect to "/moved" was not followed'),
+        (answer(307, Location="/moved?sig=1"), True, 'redirect to "/moved" was not followed'),
         (hang_up, True, "closed the connection"),
         (endless(b"220 mail\r\n\r\n", b"", 0.01), True, "not HTTP"),
     ],
@@ -155,6 +155,13 @@ class TestDeliver:
         assert [request.body for request in mai.requests] == [b'{"a": 1}'] * 3
         assert "503" in said[0] and "closed the connection" in said[1] and len(said) == 2
         assert "Cookie" not in mai.requests[1].headers
+
+    def test_a_doubtful_reply_is_retried_for_a_short_time_only(self, receiver, monkeypatch):
+        mai = receiver(answer(404), answer(401), answer(307), answer(200, b"ok"), answer(401))
+        assert deliver(mai.url, TOKEN, {}, seconds=300, policy=QUICK) == b"ok"
+        monkeypatch.setattr(delivery, "DOUBTFUL_SECONDS", 0.2)
+        with pytest.raises(Undelivered, match=r"^401"):
+            deliver(mai.url, TOKEN, {}, seconds=300, policy=QUICK)
 
     def test_it_does_not_wait_for_a_retry_that_would_come_too_late(self, receiver):
         mai = receiver(answer(429, Retry_After=600))

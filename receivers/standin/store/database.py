@@ -3,12 +3,12 @@
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from sqlalchemy import URL, Connection, Engine, make_url
+from sqlalchemy import Connection, Engine
 from sqlalchemy.engine.interfaces import DBAPICursor
-from sqlalchemy.exc import ArgumentError
 
+from receivers.standin.store.postgresql import PostgreSQL
 from receivers.standin.store.sqlite import SQLite
-from receivers.support.errors import SetupError
+from receivers.support import databases
 
 
 class Database(Protocol):
@@ -42,23 +42,7 @@ def open_database(address: str, *, as_found: bool = False, read_only: bool = Fal
 
     With `read_only`, closing the database does not change the file either.
     """
-    try:
-        url = make_url(address)
-    except (ArgumentError, ValueError):
-        url = URL.create("unreadable")  # The address is not shown, as it may hold a password.
+    url = databases.parse(address)
     if url.get_backend_name() == "sqlite":
         return SQLite(url, as_found, read_only)
-    if url.get_backend_name() not in ("postgresql", "postgres"):
-        several = " Name several hosts as postgresql://user@/name?host=one:5432&host=two:5432."
-        raise SetupError(
-            "The database must be a URL like sqlite:///receivers.db or "
-            f"postgresql://user@host/name.{several if ',' in address else ''}"
-        )
-    try:
-        from receivers.standin.store.postgresql import PostgreSQL
-    except ImportError:
-        raise SetupError(
-            "PostgreSQL needs the postgres extra (psycopg 3). Install "
-            "callback-receivers[postgres]: in the checkout, pip install '.[postgres]'."
-        ) from None
     return PostgreSQL(url)

@@ -6,15 +6,11 @@ exception is DateStyle, which PgBouncer itself carries from one server connectio
 """
 
 import math
-import os
 import threading
-import time
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, cast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, cast
 
-import psycopg
-from psycopg.conninfo import make_conninfo
 from sqlalchemy import URL, Connection, event
 from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import SQLAlchemyError
@@ -23,14 +19,14 @@ from receivers.standin.store.engines import (
     ANSWER_SECONDS,
     LOCK_SECONDS,
     MIGRATION_LOCK_SECONDS,
-    display_name,
     failed,
     pooled_engine,
-    wrong_option,
 )
-from receivers.support.errors import SetupError
+from receivers.support import databases
 
-CONNECT_SECONDS = 3
+if TYPE_CHECKING:
+    from receivers.support.postgresql import TimedConnection
+
 PING_SECONDS = 2  # short enough to leave a request the time to use a new connection
 QUERY_SECONDS = 60
 
@@ -54,29 +50,24 @@ class PostgreSQL:
     is_remote = True
 
     def __init__(self, url: URL) -> None:
-        self.name = display_name(url)
-        self._prepare_threshold = _prepare_threshold(url)
+        self.name = databases.name(url)
         self._make_settings = f"SELECT {_COMMIT_TO_DISK}"
         self._closed = threading.Event()
         self.engine = pooled_engine(
-            url.set(drivername="postgresql+psycopg").difference_update_query(["prepare_threshold"]),
+            url,
+            answer_within=ANSWER_SECONDS,
+            abandon=self._closed,
             pool_pre_ping=True,
             # A connection keeps a buffer as large as its largest row, so use as few as possible.
             pool_use_lifo=True,
             # A callback that waited for a run's lock must then read the winner's changes.
             isolation_level="READ COMMITTED",
         )
-        event.listen(self.engine, "do_connect", self._connect)
-        event.listen(self.engine, "checkout", _silence_limit_setter(QUERY_SECONDS))
-        event.listen(self.engine, "checkin", _silence_limit_setter(PING_SECONDS))
+        event.listen(self.engine, "checkout", _deadline_setter(QUERY_SECONDS))
+        event.listen(self.engine, "checkin", _deadline_setter(PING_SECONDS))
 
     def check(self, connection: Connection) -> None:
-        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
-        if encoding != "UTF8":
-            raise SetupError(
-                f"The database {self.name} has the encoding {encoding}, which cannot hold every "
-                "callback. Create one with: createdb --encoding UTF8 --template template0 NAME"
-            )
+        databases.require_utf8(connection, self.name)
         self._read_settings(connection)
 
     @contextmanager
@@ -92,24 +83,25 @@ class PostgreSQL:
 
     @contextmanager
     def writing_on_cursor(self) -> Iterator[DBAPICursor]:
+        driver = self.engine.dialect.loaded_dbapi
         try:
             with self.engine.connect() as pooled:
                 connection = _driver(pooled)
-                connection.silence_limit = ANSWER_SECONDS  # Every other callback waits behind this.
+                connection.answer_within = ANSWER_SECONDS  # Every other callback waits behind this.
                 try:
                     connection.execute(self._make_settings)
                     yield cast(DBAPICursor, connection.cursor())
                     connection.commit()
-                except psycopg.OperationalError:
+                except driver.OperationalError:
                     pooled.invalidate()
                     raise
-        except (psycopg.Error, SQLAlchemyError) as error:
+        except (driver.Error, SQLAlchemyError) as error:
             raise failed(error) from None
 
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
         with self.engine.begin() as connection:
-            _driver(connection).silence_limit = math.inf
+            _driver(connection).answer_within = math.inf
             connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{MIGRATION_LOCK_SECONDS}s'")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             yield connection
@@ -121,25 +113,6 @@ class PostgreSQL:
         """End the statements in progress too, or their threads would keep the process alive."""
         self._closed.set()
         self.engine.dispose()
-
-    def _connect(
-        self, _: object, __: object, ___: object, options: dict[str, Any]
-    ) -> "_TimedConnection":
-        options = options | {"client_encoding": "UTF8"}
-        adapters = options.pop("context", None)
-        if "PGCONNECT_TIMEOUT" not in os.environ:
-            options.setdefault("connect_timeout", CONNECT_SECONDS)
-        connection = _TimedConnection.connect(
-            make_conninfo(**options), context=adapters, prepare_threshold=self._prepare_threshold
-        )
-        connection.abandoned = self._closed
-        try:
-            connection.execute("SET DateStyle = ISO")  # Psycopg reads times in no other style.
-            connection.commit()
-        except psycopg.Error:
-            connection.close()
-            raise
-        return connection
 
     def _read_settings(self, connection: Connection) -> None:
         names = ", ".join(f"'{name}'" for name in _DEFAULTS)
@@ -153,63 +126,13 @@ class PostgreSQL:
             self.lock_seconds = int(theirs["lock_timeout"]) / 1000 or math.inf  # 0 is no limit.
 
 
-class _NoAnswer(Exception):
-    pass
+def _driver(connection: Connection) -> "TimedConnection":
+    return cast("TimedConnection", connection.connection.driver_connection)
 
 
-class _TimedConnection(psycopg.Connection[Any]):
-    """A connection that closes itself when the server is silent for `silence_limit` seconds.
-
-    No other timeout covers a frozen server process: the server's own timeouts are frozen with
-    it, and its kernel still answers TCP keepalives.
-    """
-
-    silence_limit: float = ANSWER_SECONDS
-    abandoned: threading.Event
-
-    def wait(self, gen: Generator[Any, Any, Any], *args: Any, **options: Any) -> Any:
-        try:
-            return super().wait(self._watch(gen), *args, **options)
-        except _NoAnswer:
-            # A server that is only slow would otherwise go on with the statement.
-            if psycopg.capabilities.has_cancel_safe():
-                with suppress(psycopg.Error):
-                    self.cancel_safe(timeout=0.5)
-            self.pgconn.finish()
-            raise psycopg.OperationalError(f"no answer in {self.silence_limit} s") from None
-
-    def _watch(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """Psycopg resumes this when the socket is ready, and every 0.1 s when it is not."""
-        heard = time.monotonic()
-        try:
-            awaited = next(steps)
-            while True:
-                if ready := (yield awaited):
-                    heard = time.monotonic()
-                elif time.monotonic() - heard > self.silence_limit or self.abandoned.is_set():
-                    raise _NoAnswer
-                awaited = steps.send(ready)
-        except StopIteration as done:
-            return done.value
-
-
-def _driver(connection: Connection) -> _TimedConnection:
-    return cast(_TimedConnection, connection.connection.driver_connection)
-
-
-def _silence_limit_setter(seconds: float) -> Any:
-    def set_limit(connection: _TimedConnection | None, *_: object) -> None:
+def _deadline_setter(seconds: float) -> Any:
+    def set_limit(connection: "TimedConnection | None", *_: object) -> None:
         if connection:  # The pool passes None for a connection that it has discarded.
-            connection.silence_limit = seconds
+            connection.answer_within = seconds
 
     return set_limit
-
-
-def _prepare_threshold(url: URL) -> int | None:
-    """Psycopg's option, which it takes only as a number. None prepares no statement."""
-    value = str(url.query.get("prepare_threshold", "none"))
-    if value.lower() == "none":
-        return None
-    if not value.isdecimal():
-        raise wrong_option("prepare_threshold must be a whole number, or none.")
-    return int(value)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from receivers.standin.store.database import Database
-from receivers.standin.store.engines import cause
+from receivers.support.databases import cause
 from receivers.support.errors import SetupError
 from receivers.support.text import quote
 

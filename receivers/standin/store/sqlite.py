@@ -18,10 +18,10 @@ from receivers.standin.store.engines import (
     ANSWER_SECONDS,
     LOCK_SECONDS,
     MIGRATION_LOCK_SECONDS,
-    display_name,
     failed,
     pooled_engine,
 )
+from receivers.support import databases
 from receivers.support.errors import SetupError
 
 OLDEST_VERSION = (3, 35)  # the first that has RETURNING
@@ -39,7 +39,7 @@ class SQLite:
     is_remote = False
 
     def __init__(self, url: URL, as_found: bool, read_only: bool) -> None:
-        self.name = display_name(url)
+        self.name = databases.name(url)
         if sqlite3.sqlite_version_info < OLDEST_VERSION:
             raise SetupError(
                 f"This Python has SQLite {sqlite3.sqlite_version}, and the receivers need "
@@ -60,9 +60,10 @@ class SQLite:
         self._file = ""
         self._inodes: dict[str, int | None] = {}
         self.engine = pooled_engine(
-            url.set(drivername="sqlite"),
+            url,
+            answer_within=LOCK_SECONDS,
             paramstyle="named",  # Psycopg's too, so compiled statements take the same rows.
-            connect_args={"isolation_level": None, "timeout": LOCK_SECONDS},
+            connect_args={"isolation_level": None},
         )
         event.listen(self.engine, "connect", self._configure)
 
