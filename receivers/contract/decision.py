@@ -50,8 +50,11 @@ class RunView:
         if self.token_digest is not None and not _SHA_256.fullmatch(str(self.token_digest)):
             raise ValueError("token_digest must be the token's SHA-256 as 64 hexadecimal digits.")
 
-    def has_token(self, token: str) -> bool:
-        return tokens.matches(token, (self.token_digest or tokens.digest(self.token or "")).lower())
+    def admits(self, request: CallbackRequest) -> bool:
+        """Does the request carry this run's token?"""
+        if self.token_digest is not None:
+            return request.has_token(self.token_digest.lower())
+        return bool(self.token and request.token and tokens.equal(request.token, self.token))
 
 
 _SHA_256 = re.compile("[0-9a-fA-F]{64}")
@@ -87,28 +90,30 @@ def decide(
     parse: Callable[[], Payload | Refusal],
     *,
     reason_kinds: Sequence[str] = (),
-    other_tokens: Sequence[str] = (),
-    url_warnings: Sequence[WarningEntry] = (),
+    mask: tokens.Mask | None = None,
+    path: str | None = None,
 ) -> Outcome:
-    """`parse` is called only for a request with the run's token. `other_tokens` are masked too."""
-    known = (request.token, run.token if run else None, *other_tokens)
+    """`parse` is called only for a request with the run's token.
 
-    def shown(value: object) -> str:
-        """Quote a value for a message. A token that was sent in the wrong place is hidden."""
-        if isinstance(value, str):
-            value = tokens.HIDDEN if run and run.has_token(value) else tokens.redact(value, *known)
-        return quote(value)
-
+    The run's token is masked in all that is returned. The stand-in gives a `mask` that hides more.
+    """
     if run is None:
         detail = "There is no such run. Post to a URL from the run's callbacks."
         return _rejected(profile, None, Refusal("unknown_run", detail), [])
-    refusal = _check_callback(profile, callback, shown) or _check_token(run, request.token)
-    if refusal:
-        return _rejected(profile, run.status, refusal, [])
+    mask = mask or tokens.Mask(request.token, run.token)
+    if callback not in profile.callbacks:
+        return _rejected(profile, run.status, _refuse_callback(profile, run, callback, mask), [])
+    if not run.admits(request):
+        return _rejected(profile, run.status, refuse_token(request.token), [])
+
+    def shown(value: object) -> str:
+        """Quote a value for a message. A token that was sent in the wrong place is hidden."""
+        return quote(mask.in_text(value) if isinstance(value, str) else value)
 
     parsed = parse()
-    warnings = [*_header_warnings(request, shown), *url_warnings]
+    warnings = [*_header_warnings(request, shown), *_path_warnings(profile, callback, path)]
     payload = None
+    refusal: Refusal | None
     if isinstance(parsed, Refusal):
         refusal = parsed
     else:
@@ -120,9 +125,10 @@ def decide(
             refusal = refusal or _check_task_id(run, callback, payload, shown)
 
     # Tokens are masked after the checks, so that masking can never change the verdict.
-    body = request.body and tokens.redact_bytes(request.body, *known)
-    if body != request.body:
-        payload = tokens.redact_json(deepcopy(payload), *known)
+    sent = request.body
+    body = sent and mask.in_body(sent)
+    if body != sent:
+        payload = mask.in_json(payload)
         detail = "The body holds a token. Remove it before you send, even from a summary."
         warnings.append(warning("token_in_body", detail))
 
@@ -186,19 +192,21 @@ def _rejected(
 # The rejections, in the order in which they are checked.
 
 Shown = Callable[[object], str]
+_LONGEST_NAME_SHOWN = 120
 
 
-def _check_callback(profile: Description, callback: str, shown: Shown) -> Refusal | None:
-    if callback in profile.callbacks:
-        return None
-    return Refusal(
-        "unknown_callback",
-        f"{profile.title} has no callback {shown(callback)}. Post to {either(profile.callbacks)}.",
-    )
-
-
-def _check_token(run: RunView, token: str | None) -> Refusal | None:
-    return None if token is not None and run.has_token(token) else refuse_token(token)
+def _refuse_callback(
+    profile: Description, run: RunView, callback: str, mask: tokens.Mask
+) -> Refusal:
+    """Anyone can get this far, so a long name is not searched for tokens, and not shown."""
+    if len(callback) > _LONGEST_NAME_SHOWN:
+        name = f"with a name of {len(callback):,} characters"
+    elif run.token_digest and tokens.matches(callback, run.token_digest.lower()):
+        name = quote(tokens.HIDDEN)
+    else:
+        name = quote(mask.in_text(callback))
+    detail = f"{profile.title} has no callback {name}. Post to {either(profile.callbacks)}."
+    return Refusal("unknown_callback", detail)
 
 
 def refuse_token(token: str | None) -> Refusal:
@@ -323,6 +331,17 @@ def _header_warnings(request: CallbackRequest, shown: Shown) -> Iterator[Warning
     if not is_json(request.content_type):
         sent = shown(request.content_type) if request.content_type else "missing"
         yield warning("content_type_not_json", f"Content-Type is {sent}. Send application/json.")
+
+
+def _path_warnings(profile: Description, callback: str, path: str | None) -> Iterator[WarningEntry]:
+    if path is None:
+        return
+    if path.endswith("/") != profile.path(callback).partition("?")[0].endswith("/"):
+        detail = "The URL differs by a trailing slash. Use it exactly as it was given."
+        yield warning("trailing_slash", detail)
+    if path.startswith("//"):
+        detail = "The path starts with two slashes. Use the URL exactly as it was given."
+        yield warning("doubled_slash", detail)
 
 
 def _body_warnings(

@@ -55,10 +55,12 @@ class Profile(Description):
         *,
         reason_kinds: Sequence[str] = (),
         max_body: int = MAX_BODY,
+        path: str | None = None,
     ) -> decision.Outcome:
         """Say what a callback does to a run, and what to answer. This changes nothing.
 
-        `run` is None if there is no such run. `reason_kinds` are added to the closed set.
+        `run` is None if there is no such run. `reason_kinds` are added to the closed set. With
+        the request's `path`, without its query, an extra slash gets a warning.
         """
         if isinstance(reason_kinds, str):
             raise TypeError("reason_kinds must be a list of names, not one string.")
@@ -70,7 +72,7 @@ class Profile(Description):
             )
         request = CallbackRequest(headers, body, max_body)
         return decision.decide(
-            self, run, callback, request, request.parse, reason_kinds=reason_kinds
+            self, run, callback, request, request.parse, reason_kinds=reason_kinds, path=path
         )
 
     def _fire_everything(self) -> dict[tuple[Status, str], Move]:

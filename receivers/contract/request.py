@@ -20,7 +20,7 @@ class Headers(Protocol):
 
 
 class CallbackRequest:
-    """Everything here is untrusted input. `body` is None if it is over the limit."""
+    """Everything here is untrusted input."""
 
     def __init__(
         self, headers: Headers | None, body: bytes | None, max_body: int = MAX_BODY
@@ -28,25 +28,39 @@ class CallbackRequest:
         given = () if headers is None else headers.items()
         fields = {_text(name).lower(): _text(value) for name, value in given}
         self.token = tokens.bearer(fields.get("authorization"))
+        self.token_digest = self.token and tokens.digest(self.token)
         self.user_agent = fields.get("user-agent")
         self.content_type = fields.get("content-type")
-        self.body = bytes(body) if body is not None and len(body) <= max_body else None
+        self._body = body if body is not None and len(body) <= max_body else None
         self._encoding = fields.get("content-encoding")
         self._max_body = max_body
 
-    def parse(self, *, exact: bool = False) -> dict[str, Any] | Refusal:
+    @property
+    def body(self) -> bytes | None:
+        """None if it is over the limit. A bytearray is not copied until it is needed."""
+        if self._body is not None:
+            self._body = bytes(self._body)
+        return self._body
+
+    def has_token(self, digest: str | None) -> bool:
+        """Does the request carry the token that has this digest?"""
+        return bool(digest and self.token_digest and tokens.equal(self.token_digest, digest))
+
+    def parse(
+        self, *, exact: bool = False, masking: type[tokens.Mask] = tokens.Mask
+    ) -> dict[str, Any] | Refusal:
         """The body as an object, or why it cannot be read."""
-        if self.body is None:
+        if (body := self.body) is None:
             return Refusal("body_too_large", body_too_large(self._max_body))
         if self._encoding and self._encoding.strip().lower() != "identity":
-            sent = quote(tokens.redact(self._encoding, self.token))
+            sent = quote(masking(self.token).in_text(self._encoding))
             return Refusal(
                 "unsupported_encoding",
                 f'Content-Encoding is {sent}, and only "identity" is allowed. '
                 "Send the body uncompressed.",
             )
         try:
-            document = jsontext.parse(self.body, exact=exact)
+            document = jsontext.parse(body, exact=exact)
         except jsontext.TooManyValues as error:
             return Refusal("body_too_large", f"The body {error}. Send a link to so much data.")
         except jsontext.MalformedJson as error:

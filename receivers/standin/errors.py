@@ -2,7 +2,7 @@
 
 from receivers.contract.refusal import FieldError, Refusal
 from receivers.contract.rules import REJECTIONS, ErrorCode
-from receivers.support import tokens
+from receivers.support import minted
 
 # This project's own errors. They are not part of the protocol.
 OWN_ERRORS = {
@@ -46,7 +46,7 @@ class ControlError(RequestError):
         """The error quotes what was sent, which may be a token in the wrong place."""
 
         def hide(text: str) -> str:
-            return tokens.redact(text, *known)
+            return minted.redact(text, *known)
 
         self.detail = hide(self.detail)
         self.errors = [

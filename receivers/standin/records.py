@@ -1,11 +1,9 @@
 """A run as it is stored, an attempt at a callback, and what came of the attempt."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from receivers.contract.decision import WarningEntry
 from receivers.contract.refusal import Refusal
 from receivers.contract.request import CallbackRequest
 from receivers.contract.rules import INITIAL_STATUS, Status
@@ -72,7 +70,7 @@ class Attempt:
     # The body is parsed before the run is locked. A refusal is kept here until the checks that
     # come before it have passed.
     payload: dict[str, Any] | Refusal
-    url_warnings: Sequence[WarningEntry] = ()
+    path: str | None = None
     can_drop: bool = False
     can_delay: bool = False
     token_owner: RunRecord | None = None  # Another run, if the request carries that run's token.

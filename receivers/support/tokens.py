@@ -1,52 +1,48 @@
-"""Mint tokens, compare them by digest, and keep them out of what we store and say."""
+"""Compare tokens by digest, and keep the ones that we hold out of what we store and say.
+
+A token may come from a request, so no pattern is built from one. All of this takes time in
+proportion to the text.
+"""
 
 import hashlib
+import heapq
 import hmac
 import re
-import secrets
-from collections.abc import Collection
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 HIDDEN = "<token>"
-# The prefix lets us recognise one of our tokens wherever a sender has misplaced it.
-_PREFIX = "cbt_"
-_MINTED = re.compile(rf"{_PREFIX}[\w-]{{32}}", re.ASCII)
-_SHORT, _LONG = 8, 16
+# The shorter a token is, the more likely it is to be a part of other text by chance.
+SHORT, LONG = 8, 16
+
 # `platform` is not a whole word in `platform_terminal`, `platform.reaped` or `cross-platform`.
 # It is one after an escape, such as \n or %20.
-_WORD_START = (
-    r"(?:(?<![A-Za-z0-9_])(?<![A-Za-z0-9][.-])"
-    r"|(?<=\\[bfnrt])|(?<=\\u[0-9A-Fa-f]{4})|(?<=%[0-9A-F]{2}))"
+_WORD_START = re.compile(
+    r"(?<![A-Za-z0-9_])(?<![A-Za-z0-9][.-])"
+    r"|(?<=\\[bfnrt])|(?<=\\u[0-9A-Fa-f]{4})|(?<=%[0-9A-F]{2})"
 )
-_WORD_END = r"(?![A-Za-z0-9_]|[.-][A-Za-z0-9])"
-# How JSON, JSON inside JSON, or a URL may escape a visible ASCII character.
-_ESCAPED = re.compile(r'(?:\\{1,8}u00|%)([2-7][0-9A-Fa-f])|\\{1,8}([/"\\])')
-_ASCII_ESCAPE = re.compile(r"\\u00[2-7]")
-_SPECIAL = re.compile(r"[^A-Za-z0-9_.-]")
-# Where a token may stand in other text: after `Bearer`, or as a word in one of the usual alphabets.
-_UNQUOTED = r"[!#-&(-\[\]-~]"  # Visible ASCII, except quotes and the backslash.
-_WORDS = [
-    re.compile(rf"(?i:bearer) +({_UNQUOTED}+)"),
-    re.compile(rf"{_UNQUOTED}{{{_SHORT},}}"),
-    re.compile(rf"[A-Za-z0-9_.~+/-]{{{_SHORT},}}=*"),
-    re.compile(rf"[A-Za-z0-9_-]{{{_SHORT},}}"),
-]
-# Hashing every word is slow. In a longer body, only the ends and the credentials are searched.
-WORD_SEARCH = 256 * 1024
-_CREDENTIALS = [re.compile(f"{word} +[!-~]{{1,5000}}") for word in ("Bearer", "bearer", "BEARER")]
+_WORD_END = re.compile(r"(?![A-Za-z0-9_]|[.-][A-Za-z0-9])")
+_AFTER_BEARER = re.compile(r"(?<=bearer )", re.IGNORECASE)
+# How a URL, JSON, or JSON inside JSON may write a visible ASCII character.
+_ESCAPE = re.compile(r'(?:%|\\++u00)([2-7][0-9A-Fa-f])|\\++([/"])|\\{2,}')
+_ESCAPED_PLAIN = re.compile(r"\\u00(?:2[de]|3\d|[46][1-9a-f]|[57][\da]|5f)", re.IGNORECASE)
+_PLAIN = re.compile(r"[A-Za-z0-9_.-]*")  # Encoders usually leave these characters as they are.
 
-
-def mint() -> str:
-    return _PREFIX + secrets.token_urlsafe(24)
+Span = tuple[int, int]
 
 
 def digest(token: str) -> str:
     """The token's SHA-256, in hexadecimal."""
-    return hashlib.sha256(token.encode("utf-8", "surrogatepass")).hexdigest()
+    return hashlib.sha256(_encoded(token)).hexdigest()
+
+
+def equal(one: str, other: str) -> bool:
+    """Compare two tokens, or two digests, in a time that does not tell where they differ."""
+    return hmac.compare_digest(_encoded(one), _encoded(other))
 
 
 def matches(token: str, expected_digest: str | None) -> bool:
-    return expected_digest is not None and hmac.compare_digest(digest(token), expected_digest)
+    return expected_digest is not None and equal(digest(token), expected_digest)
 
 
 def bearer(authorization: str | None) -> str | None:
@@ -55,80 +51,138 @@ def bearer(authorization: str | None) -> str | None:
     return token.strip() or None if scheme.lower() == "bearer" else None
 
 
+class Mask:
+    """Hides the `known` tokens, also where JSON or a URL has escaped them, and nothing else."""
+
+    def __init__(self, *known: str | None) -> None:
+        # Longest first, so that hiding one token does not leave the rest of a longer one.
+        self.known = sorted({token for token in known if token}, key=len, reverse=True)
+
+    def in_text(self, text: str) -> str:
+        """For a message or a log line."""
+        return self.hide(text, is_data=False)
+
+    def in_json(self, value: Any) -> Any:
+        """For a sender's data. The result is a copy."""
+        if isinstance(value, str):
+            return self.hide(value, is_data=True)
+        if isinstance(value, list):
+            return [self.in_json(item) for item in value]
+        if isinstance(value, dict):
+            return {self.in_json(name): self.in_json(item) for name, item in value.items()}
+        return value
+
+    def in_body(self, body: bytes) -> bytes:
+        """For a body as it was sent. All other bytes stay as they are."""
+        text = body.decode("latin-1")  # One character for each byte, whatever the body's encoding.
+        hidden = self.hide(text, is_data=True)
+        if "\0" in text:  # A body in UTF-16 is refused, but it is still stored.
+            for token in self.known:
+                if len(token) >= SHORT:
+                    hidden = hidden.replace("\0".join(token), "\0".join(HIDDEN))
+        return body if hidden == text else hidden.encode("latin-1")
+
+    def hide(self, text: str, *, is_data: bool) -> str:
+        """Data must stay true, so there a token that could be a word is hidden in fewer places."""
+        for token in self.known:
+            if len(token) <= len(text):
+                # Escaped first, or the backslash of a leading \/ would be left behind.
+                if _may_be_escaped(token, text):
+                    text = _without(text, _where_escaped(token, text), token, is_data)
+                if token in text:
+                    text = _without(text, _where(token, text), token, is_data)
+        return text
+
+
 def redact(text: str, *known: str | None) -> str:
-    """Hide every token that we minted, and the `known` ones, which users may have chosen."""
-    return _hide(text, known, as_data=False)
-
-
-def redact_bytes(body: bytes, *known: str | None) -> bytes:
-    """Like `redact_json`, for a body as it was sent. All other bytes stay as they are."""
-    text = body.decode("latin-1")  # One character for each byte, whatever the body's encoding.
-    hidden = _hide(text, known, as_data=True)
-    for token in known:  # A body in UTF-16 is refused, but it is still stored.
-        if token and len(token) >= _SHORT:
-            hidden = hidden.replace("\0".join(token), "\0".join(HIDDEN))
-    return body if hidden == text else hidden.encode("latin-1")
+    return Mask(*known).in_text(text)
 
 
 def redact_json(value: Any, *known: str | None) -> Any:
-    """Like `redact`, for a sender's data. Arrays and objects are changed in place.
-
-    A token such as `platform` may be in the data as an ordinary word, and the data must stay
-    true. So such a token is hidden only where it follows `Bearer`.
-    """
-    match value:
-        case str():
-            return _hide(value, known, as_data=True)
-        case list():
-            value[:] = (redact_json(item, *known) for item in value)
-        case dict():
-            items = [(redact_json(k, *known), redact_json(v, *known)) for k, v in value.items()]
-            value.clear()
-            value.update(items)
-    return value
+    return Mask(*known).in_json(value)
 
 
-def recognise(body: bytes, digests: Collection[str]) -> set[str]:
-    """The tokens in a body that have these digests. This finds a token that we do not hold."""
-    text = body.decode("latin-1")
-    if len(text) > 2 * WORD_SEARCH:
-        credentials = [found for pattern in _CREDENTIALS for found in pattern.findall(text)]
-        text = " ".join([text[:WORD_SEARCH], *credentials, text[-WORD_SEARCH:]])
-    text = _ESCAPED.sub(lambda found: found[2] or chr(int(found[1], 16)), text)
-    text = re.sub(r"\\(?:[bfnrt]|u[0-9A-Fa-f]{4})", " ", text)
-    words = {word for pattern in _WORDS for word in pattern.findall(text)}
-    words |= {word.rstrip(".,;:)]}>`") for word in words}
-    return {word for word in words if digest(word) in digests}
+def redact_everywhere(text: str, token: str) -> str:
+    """For text that leaves with the token. This hides it even inside a word, unless it is tiny."""
+    if len(token) > 5:
+        text = text.replace(token, HIDDEN)
+        if not _may_be_escaped(token, text):
+            return text
+    return redact(text, token)
 
 
-def _hide(text: str, known: Collection[str | None], *, as_data: bool) -> str:
-    for token in filter(None, known):
-        if token in text or _may_be_escaped(token, text):
-            text = re.sub(_pattern(token, as_data), HIDDEN, text)
-    return _MINTED.sub(HIDDEN, text) if _PREFIX in text else text
+def unescaped(text: str) -> str:
+    """`text` with each escaped ASCII character written plainly, and repeated backslashes as one."""
+    return _ESCAPE.sub(_meaning, text)
+
+
+def replace_spans(text: str, spans: Iterable[Span]) -> str:
+    """Hide these parts of the text. They are in order, and one that overlaps another is skipped."""
+    kept, position = [], 0
+    for start, end in spans:
+        if start >= position:
+            kept.append(text[position:start])
+            position = end
+    return HIDDEN.join([*kept, text[position:]])
+
+
+def _encoded(token: str) -> bytes:
+    return token.encode("utf-8", "surrogatepass")
+
+
+def _without(text: str, spans: Iterable[Span], token: str, is_data: bool) -> str:
+    if len(token) >= LONG:
+        return replace_spans(text, spans)
+    if is_data and (len(token) < SHORT or token.isalpha()):  # such as `platform`
+        before = _AFTER_BEARER
+    elif len(token) >= SHORT:
+        before = _WORD_START
+    else:
+        return HIDDEN if (0, len(text)) in spans else text
+    words = (
+        each for each in spans if before.match(text, each[0]) and _WORD_END.match(text, each[1])
+    )
+    return replace_spans(text, words)
+
+
+def _where(token: str, text: str) -> Iterator[Span]:
+    end = 0
+    while (start := text.find(token, end)) >= 0:
+        end = start + len(token)
+        yield start, end
 
 
 def _may_be_escaped(token: str, text: str) -> bool:
-    """A pattern is slow to build, so first look for the longest part that no encoder escapes."""
+    """Undoing the escapes is slow, and most texts have none that could hide the token."""
     if "\\" not in text and "%" not in text:
         return False
-    return max(_SPECIAL.split(token), key=len) in text or bool(_ASCII_ESCAPE.search(text))
+    if _ESCAPED_PLAIN.search(text):
+        return True
+    parts = _PLAIN.findall(token, 0, 4 * LONG)
+    return not _PLAIN.fullmatch(token) and max(parts, key=len) in text
 
 
-def _pattern(token: str, as_data: bool) -> str:
-    """The shorter a token is, the more likely it is to be a part of other text by chance."""
-    spelled = "".join(map(_spellings, token))
-    could_be_a_word = len(token) < _SHORT or (token.isalpha() and len(token) < _LONG)
-    if as_data and could_be_a_word:
-        return rf"(?<=(?i:bearer) ){spelled}{_WORD_END}"
-    if len(token) >= _LONG:
-        return spelled
-    if len(token) >= _SHORT:
-        return _WORD_START + spelled + _WORD_END
-    return rf"\A{spelled}\Z"
+def _where_escaped(token: str, text: str) -> Iterator[Span]:
+    """Find the token in the unescaped text, and say where that is in the text itself."""
+    plain = unescaped(text)
+    # A token may itself hold something like %2F, which JSON keeps and a URL escapes again.
+    spellings = {token, unescaped(token).rstrip("\\") or token}
+    found = heapq.merge(*(_where(each, plain) for each in sorted(spellings, key=len)))
+    escapes = _ESCAPE.finditer(text)
+    escape, shift, last_end = next(escapes, None), 0, 0
+
+    def in_text(place: int) -> int:
+        nonlocal escape, shift
+        while escape and escape.start() - shift < place:
+            shift += len(escape[0]) - len(_meaning(escape))
+            escape = next(escapes, None)
+        return place + shift
+
+    for start, end in found:
+        if start >= last_end:
+            last_end = end
+            yield in_text(start), in_text(end)
 
 
-def _spellings(character: str) -> str:
-    backslashes = r"\\{0,8}" if character in '/"\\' else ""
-    escaped = rf"(?:\\{{1,8}}u00|%)(?i:{ord(character):02x})"
-    return f"(?:{escaped}|{backslashes}{re.escape(character)})"
+def _meaning(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16)) if escape[1] else escape[2] or "\\"

@@ -128,6 +128,14 @@ def test_headers_are_any_mapping_in_any_letter_case(kind, case):
     assert (outcome.effect, outcome.warnings) == ("closed", [])
 
 
+@pytest.mark.parametrize(
+    ("path", "codes"),
+    [("/hook", []), ("/hook/", ["trailing_slash"]), ("//hook", ["doubled_slash"])],
+)
+def test_an_extra_slash_in_the_path_is_a_warning(path, codes):
+    assert [each["code"] for each in decide(path=path).warnings] == codes
+
+
 def test_a_digest_stands_for_the_token_and_is_no_token_itself():
     digest = hashlib.sha256(TOKEN.encode()).hexdigest()
     assert token_digest(TOKEN) == digest

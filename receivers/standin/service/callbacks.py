@@ -11,7 +11,6 @@ from receivers.standin.service.waiting import Seat, WaitingRoom
 from receivers.standin.store import Store
 from receivers.standin.store.engines import ANSWER_SECONDS
 from receivers.standin.store.journal import Journal
-from receivers.support import tokens
 
 LONGEST_PAUSE_SECONDS = 0.05  # between two tries for a run that is locked
 
@@ -59,9 +58,9 @@ class Callbacks:
             if run and run.faults:
                 fault = faults.next_for(run, attempt.target.callback)
                 attempt.can_delay = bool(fault and fault.delay and seat.take())
-            token = attempt.request.token
-            if run and token and not tokens.matches(token, run.token_hash):
-                attempt.token_owner = journal.token_owner(tokens.digest(token))
+            request = attempt.request
+            if run and request.token_digest and not request.has_token(run.token_hash):
+                attempt.token_owner = journal.token_owner(request.token_digest)
             profile = self._profiles.get(attempt.target.profile)
             decision = reception.decide(profile, run, attempt, self._reason_kinds)
             if run and decision.event:

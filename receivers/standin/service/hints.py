@@ -3,7 +3,7 @@
 from receivers.contract.profile import Profile
 from receivers.contract.refusal import Refusal
 from receivers.standin.records import Attempt, RunRecord
-from receivers.support import tokens
+from receivers.support import minted
 from receivers.support.text import quote
 
 _DECOYS = {"parent_task_id": "the parent task id", "job_id": "the job id"}
@@ -19,7 +19,7 @@ def _hint(refusal: Refusal, run: RunRecord, attempt: Attempt) -> str | None:
     token = attempt.request.token
     bind = f"PATCH /_control/runs/{run.id}"
     if refusal.code == "invalid_token" and token:
-        is_service_token = tokens.matches(token, run.decoys.get("service_token"))
+        is_service_token = attempt.request.has_token(run.decoys.get("service_token"))
         return "Here you sent the service token." if is_service_token else None
     if any(error.code == "unknown_reason_kind" for error in refusal.errors):
         return "If the real receiver takes this kind, add it with --reason-kind."
@@ -43,8 +43,8 @@ def unknown_run(run: RunRecord | None, attempt: Attempt) -> Refusal:
         whose = " That profile is not configured. Start the receivers with its --config."
     return Refusal(
         "unknown_run",
-        f"There is no run {quote(tokens.redact(target.run_id, token))} in the profile "
-        f"{quote(tokens.redact(target.profile, token))}.{whose} Post to a URL from the run's "
+        f"There is no run {quote(minted.redact(target.run_id, token))} in the profile "
+        f"{quote(minted.redact(target.profile, token))}.{whose} Post to a URL from the run's "
         "callbacks.",
     )
 

@@ -17,7 +17,7 @@ from receivers.standin.service.callbacks import Callbacks
 from receivers.standin.service.waiting import WaitingRoom
 from receivers.standin.settings import Settings
 from receivers.standin.store import Store
-from receivers.support import tokens
+from receivers.support import minted, tokens
 from receivers.support.text import either, quote
 
 MAX_RESULT = 64 * 1024  # Bytes of a closing body that a run shows as its `result`.
@@ -35,7 +35,7 @@ class Service:
     def create_run(self, new: NewRun, *, can_drop: bool) -> tuple[RunRecord, str]:
         """The run, and the only clear copy of its token."""
         _check_faults(new.faults, self._profile(new.profile), can_drop)
-        token = new.token or tokens.mint()
+        token = new.token or minted.mint()
         run = RunRecord(
             id=new.id or f"gwr_{secrets.token_hex(10)}",
             profile=new.profile,
@@ -86,7 +86,7 @@ class Service:
 
     def renew_token(self, run_id: str) -> str:
         """Replace the run's token, and return the only clear copy of the new one."""
-        token = tokens.mint()
+        token = minted.mint()
 
         def change(run: RunRecord) -> None:
             run.token_hash = tokens.digest(token)
@@ -134,7 +134,7 @@ class Service:
 def masked(stored: bytes, run: RunRecord) -> bytes:
     """A stored body, to be shown. Earlier releases stored a body with any tokens in it."""
     digests = {run.token_hash, run.decoys.get("service_token", "")}
-    return tokens.redact_bytes(stored, *tokens.recognise(stored, digests))
+    return minted.Mask(*minted.recognise(stored, digests)).in_body(stored)
 
 
 def _check_faults(wanted: Sequence[Fault], profile: Profile, can_drop: bool) -> None:
@@ -153,5 +153,5 @@ def _set_decoys(run: RunRecord, decoys: Decoys) -> None:
 def _no_such_run(run_id: str) -> ControlError:
     return ControlError(
         "unknown_run",
-        f"There is no run {quote(tokens.redact(run_id))}. GET /_control/runs lists them.",
+        f"There is no run {quote(minted.redact(run_id))}. GET /_control/runs lists them.",
     )

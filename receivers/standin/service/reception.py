@@ -13,7 +13,7 @@ from receivers.contract.rules import DIAGNOSTIC_FIELDS, PLATFORM_TERMINAL
 from receivers.control.api import Caution, Event, EventEffect, Fault
 from receivers.standin.records import Attempt, Decision, RunRecord
 from receivers.standin.service import faults, hints
-from receivers.support import tokens
+from receivers.support import minted
 from receivers.support.text import cut, printable
 
 # For each run. Later attempts without its token are refused and counted, but not journalled.
@@ -28,7 +28,8 @@ def decide(
     if profile is None or run is None or run.profile != profile.name:
         return Decision(None, None, hints.unknown_run(run, attempt))
 
-    authentic = request.token is not None and tokens.matches(request.token, run.token_hash)
+    authentic = request.has_token(run.token_hash)
+    mask = minted.Mask(request.token, *(_service_token(run, request.body) if authentic else ()))
     outcome = decision.decide(
         profile,
         RunView(status=run.status, task_id=run.task_id, token_digest=run.token_hash, id=run.id),
@@ -36,8 +37,8 @@ def decide(
         request,
         lambda: attempt.payload,
         reason_kinds=(*reason_kinds, *run.reason_kinds),
-        other_tokens=_service_token(run, request.body) if authentic else (),
-        url_warnings=attempt.url_warnings,
+        mask=mask,
+        path=attempt.path,
     )
     error = outcome.refusal and hints.added_to(outcome.refusal, run, attempt)
     fault: Fault | None = None
@@ -64,7 +65,7 @@ def decide(
     http_status = error.status if error else outcome.http_status
     body = outcome.body
     if authentic and body is None:  # The contract reads no body of an unknown callback.
-        body = request.body and tokens.redact_bytes(request.body, request.token)
+        body = request.body and mask.in_body(request.body)
     event = Event(
         seq=run.last_seq,
         callback=_callback_name(profile, attempt),
@@ -87,13 +88,13 @@ def decide(
 
 def storable(text: str, token: str | None, limit: int = 300) -> str:
     """An untrusted header or path, made safe for the journal and the log."""
-    return printable(cut(tokens.redact(text, token), limit))
+    return printable(cut(minted.redact(text, token), limit))
 
 
 def _service_token(run: RunRecord, body: bytes | None) -> list[str]:
     """The run knows the service token only by its digest."""
     digest = run.decoys.get("service_token")
-    return list(tokens.recognise(body, [digest])) if digest and body else []
+    return list(minted.recognise(body, [digest])) if digest and body else []
 
 
 def _apply(outcome: Outcome, run: RunRecord, attempt: Attempt) -> None:

@@ -1,13 +1,12 @@
 """The callback routes. `receive` shows every step for one callback, from top to bottom."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 from flask import Blueprint, Response, request
 from werkzeug.routing import BaseConverter
 
-from receivers.contract.decision import WarningEntry, warning
 from receivers.contract.profile import RUN, Profile
 from receivers.contract.refusal import Refusal
 from receivers.contract.request import CallbackRequest
@@ -15,14 +14,13 @@ from receivers.contract.rules import DIAGNOSTIC_FIELDS, REQUIRED_FIELDS
 from receivers.standin.errors import RequestError
 from receivers.standin.records import Attempt, Target
 from receivers.standin.service import addressing, hints
-from receivers.standin.service.addressing import Route
 from receivers.standin.service.operations import Service
 from receivers.standin.service.reception import storable
 from receivers.standin.settings import DROP_CONNECTION
 from receivers.standin.web.errors import note_misaddressed, note_unmatched
 from receivers.standin.web.intake import Bodies, client_has_left
 from receivers.standin.web.replies import problem_reply
-from receivers.support import tokens
+from receivers.support import minted, tokens
 
 # Flask's own `request.headers` would go through the whole environ.
 _HEADERS = {
@@ -86,18 +84,19 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
     def take_in(url: Mapping[str, str], environ: Mapping[str, Any], body: bytes | None) -> Attempt:
         headers = {name: environ[key] for name, key in _HEADERS.items() if key in environ}
         sent = CallbackRequest(headers, body, max_body)
-        payload = sent.parse(exact=True)
+        payload = sent.parse(exact=True, masking=minted.Mask)
         if not isinstance(payload, Refusal):  # The rest would only take memory while it waits.
             payload = {name: payload[name] for name in fields_in_use & payload.keys()}
         if "place" not in url:
             target = Target(url["profile"], url["callback"], url["run_id"], on_its_path=False)
             return Attempt(target, sent, payload)
         query = request.args.to_dict(flat=False) if environ.get("QUERY_STRING") else {}
-        route, target = addressing.choose(
+        _, target = addressing.choose(
             service.store, places[url["place"]], url.get("run_id"), query, sent.token, payload
         )
-        warnings = list(_url_warnings(route, environ))
-        return Attempt(target, sent, payload, warnings, can_drop=DROP_CONNECTION in environ)
+        return Attempt(
+            target, sent, payload, _path_as_sent(environ), can_drop=DROP_CONNECTION in environ
+        )
 
     routes = Blueprint("callbacks", __name__)
     for number, place in enumerate(places):
@@ -126,14 +125,10 @@ def _fields_in_use(profiles: Mapping[str, Profile]) -> set[str]:
     }
 
 
-def _url_warnings(route: Route, environ: Mapping[str, Any]) -> Iterator[WarningEntry]:
-    if environ["PATH_INFO"].endswith("/") != route.ends_with_slash:
-        detail = "The URL differs by a trailing slash. Use it exactly as it was given."
-        yield warning("trailing_slash", detail)
-    # Waitress removes an extra slash from PATH_INFO, and other servers keep it.
-    if "//" in (environ.get("REQUEST_URI", "")[:2], environ["PATH_INFO"][:2]):
-        detail = "The path starts with two slashes. Use the URL exactly as it was given."
-        yield warning("doubled_slash", detail)
+def _path_as_sent(environ: Mapping[str, Any]) -> str:
+    """Waitress removes an extra leading slash from PATH_INFO, and other servers keep it."""
+    path: str = environ["PATH_INFO"]
+    return f"/{path}" if environ.get("REQUEST_URI", "").startswith("//") else path
 
 
 def accepted_reply(profile: Profile, body: object) -> Response:

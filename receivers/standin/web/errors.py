@@ -17,7 +17,7 @@ from receivers.standin.service.reception import storable
 from receivers.standin.settings import MAX_CONTROL_BODY
 from receivers.standin.web import guard, intake
 from receivers.standin.web.replies import problem_reply, public_url
-from receivers.support import tokens
+from receivers.support import minted, tokens
 from receivers.support.text import quote
 
 # A browser asks for these without being told to.
@@ -116,5 +116,5 @@ def _token() -> str | None:
 
 
 def _request_line() -> str:
-    method, path = (tokens.redact(text, _token()) for text in (request.method, request.path))
+    method, path = (minted.redact(text, _token()) for text in (request.method, request.path))
     return f"{storable(method, None)} {quote(path, 300)}"

@@ -14,7 +14,7 @@ from receivers.contract.request import body_too_large, is_json, malformed_json
 from receivers.standin.errors import ControlError
 from receivers.standin.service.turns import Turns
 from receivers.standin.settings import CLIENT_SOCKET, MAX_CONTROL_BODY
-from receivers.support import hints, tokens
+from receivers.support import hints, minted, tokens
 from receivers.support.text import cut, either, printable, quote
 
 SMALL_BODY = 64 * 1024
@@ -116,7 +116,7 @@ def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) ->
     for name, value in document.items():
         if name not in fields:
             mend = f"Use {either(fields)}" if fields else "This call takes none"
-            key = tokens.redact(name, *tokens_sent())  # A token that was cut would be missed later.
+            key = minted.redact(name, *tokens_sent())  # A token that was cut would be missed later.
             detail = f"{quote(key)} is not a known key. {mend}."
             errors.append(FieldError("invalid_request", printable(cut(key, 120)), detail))
             continue
@@ -124,7 +124,7 @@ def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) ->
             values[name] = msgspec.convert(value, fields[name].type, strict=strict)
             msgspec.json.encode(values[name])  # A text column refuses an unpaired surrogate.
         except (msgspec.ValidationError, UnicodeError) as error:
-            why = printable(cut(tokens.redact(str(error), *tokens_sent()), 300)).replace(
+            why = printable(cut(minted.redact(str(error), *tokens_sent()), 300)).replace(
                 "`$", f"`{name}"
             )
             hint = hints.allowed(error, fields[name].type)

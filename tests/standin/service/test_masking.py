@@ -1,5 +1,6 @@
 """Tokens are hidden wherever we can tell them, and other text is left as it was sent."""
 
+import hashlib
 import json
 import subprocess
 
@@ -10,6 +11,7 @@ from receivers.client import Client
 from receivers.server import Server
 from receivers.standin.store.database import open_database
 from receivers.standin.store.tables import events, metadata
+from receivers.support import minted
 from tests.helpers import post, problem, request, serving
 
 
@@ -53,13 +55,14 @@ def test_a_token_in_any_body_is_masked_before_it_is_stored(
 ):
     run, other = new_run(token=token, faults=[{"status": 503}] * (callback == "faulted")), new_run()
     secrets = (run.token, "svc-secret-token", other.token)
+    route = "result" if callback == "result" else "platform_terminal"
 
     def body(*tokens):
-        fields = run.samples["platform_terminal"] | {"terminal_summary": CURL.format(*tokens)}
+        fields = run.samples[route] | {"terminal_summary": CURL.format(*tokens)}
         text = json.dumps(fields | ({"state": "done"} if callback == "refused" else {}))
         return text[: -1 if callback == "malformed" else None].encode()
 
-    post(run, "result" if callback == "result" else "platform_terminal", body(*secrets))
+    post(run, route, body(*secrets))
     [event] = client.events(run.id)
     assert "token_in_body" in [warning.code for warning in event.warnings]
     stored = client.event_body(run.id, 1)
@@ -114,6 +117,48 @@ def test_a_chosen_token_is_masked_without_changing_other_text(new_run, client, t
     diagnostics, stored = client.get_run(run.id).diagnostics, stored or sent
     assert diagnostics["terminal_event_type"] == stored
     assert diagnostics["terminal_summary"] == {stored: [stored]}
+
+
+@pytest.mark.parametrize("wrap", ["\n", "\r\n", "\n    ", "\\\n\t", "\n  | ", r"\n"])
+def test_any_minted_token_is_masked_wherever_a_log_has_wrapped_it(wrap):
+    token = minted.mint()
+    for pieces in [*([token[:n], token[n:]] for n in range(1, 36)), [token[:9], token[9:20], token[20:]]]:  # fmt: skip
+        log = f"sent {wrap.join(pieces)} twice"
+        assert minted.redact(log) == "sent <token> twice"
+        assert minted.Mask().in_body(json.dumps(log).encode()) == b'"sent <token> twice"'
+
+
+@pytest.mark.parametrize("after", ["...", "…", " was refused", "", "\n" + "A" * 29])
+def test_any_minted_token_is_masked_wherever_a_log_has_cut_it(after):
+    token = minted.mint()
+    for length in range(8, 37):
+        assert minted.redact(f"Bearer {token[:length]}{after}") == f"Bearer <token>{after}"
+
+
+@pytest.mark.parametrize("token", [None, "cbt_Kq-3vXw9ZtR_b7LmN2pYc5HdE8sUaJ4f"], ids=["new", "of 0.1"])  # fmt: skip
+def test_a_runs_own_token_is_masked_by_its_pieces(new_run, client, token):
+    run = new_run(token=token)
+    log = "12:00 {}\n12:01 {} ends in ...{}"
+    post(run, terminal_summary=log.format(run.token[:17], run.token[17:], run.token[-11:]))
+    masked = log.format(*["<token>"] * 3)
+    assert client.get_run(run.id).diagnostics["terminal_summary"] == masked
+    assert json.loads(client.event_body(run.id, 1))["terminal_summary"] == masked
+
+
+def test_names_that_only_start_like_a_token_are_kept(client, run):
+    names = """cbt_session_notes_for_week_twelve_final.pdf cbt_session_notes_for_week_twelve_12.pdf
+        cbt_Session_Notes_2026-W12_v2_FINAL1.pdf cbt_SessionNotesForWeekTwelveFinalDraft cbt_1
+        cbt_550e8400-e29b-41d4-a716-446655440000.json cbt_2026Q1 cbt_worksheet
+        and_the_next_line_of_it"""
+    assert post(run, terminal_summary=names).json()["warnings"] == []
+    assert client.get_run(run.id).diagnostics["terminal_summary"] == names
+
+
+def test_a_callbacks_token_is_hashed_once(run, monkeypatch):
+    hashed, sha256 = [], hashlib.sha256
+    monkeypatch.setattr(hashlib, "sha256", lambda data: hashed.append(data) or sha256(data))
+    assert post(run).status == 200
+    assert hashed.count(run.token.encode()) == 1
 
 
 def test_a_token_that_is_a_word_leaves_the_log_readable(database):
