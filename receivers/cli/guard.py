@@ -1,7 +1,9 @@
-"""Two mistakes that every command refuses with exit 2, before it reads or writes anything.
+"""Mistakes that every command refuses with exit 2, before it reads or writes anything.
 
-One is an option that takes one value and is given twice. The other is an output file that is also
-an input, or another output, under any name: a relative path, a link, or an environment variable.
+- An option lacks its value, and would take the next option for it, as in `--junit --strict`.
+- An option takes one value and is given twice.
+- An output file is also an input, or another output, under any name: a relative path, a link, or
+  an environment variable.
 
 A command declares its files by the types of its parameters:
 
@@ -36,6 +38,10 @@ class WouldOverwrite(click.ClickException):
     exit_code = 2
 
 
+class _Word(str):
+    """A whole word of the command line. The value in `--option=value` is only a part of one."""
+
+
 def install(command: click.Command) -> None:
     """Guard a command of any class, and its subcommands."""
     command.make_parser = partial(_guarded_parser, command)  # type: ignore[method-assign]
@@ -64,9 +70,19 @@ def _guarded_parser(command: click.Command, ctx: click.Context) -> Any:
     def check_and_parse(args: list[str]) -> Any:
         given = _every_value(ctx, args)
         _check_files(ctx, given)
+        lacking = [param for param, values in given.items() if _lacks_value(param, values)]
         if not ctx.resilient_parsing:
             _check_repeats(ctx, given)
-        return parse(args)
+            for name in map(_name, lacking):  # The word is not shown, as it may be a token.
+                ctx.fail(
+                    f"{name} needs a value, but the next word starts with --. "
+                    f"If that word is the value, write {name}=VALUE."
+                )
+        parsed = parse(args)
+        # After a usage error, a check parses again to find the report files that it should write.
+        for param in lacking:
+            parsed[0].pop(param.name, None)
+        return parsed
 
     parser.parse_args = check_and_parse  # type: ignore[method-assign]
     return parser
@@ -79,13 +95,18 @@ def _every_value(ctx: click.Context, args: list[str]) -> dict[click.Parameter, l
     for param in repeatable:
         param.multiple = True
     twin = click.Command(None, params=repeatable, add_help_option=False)
-    values = twin.make_parser(ctx).parse_args(list(args))[0]
+    values = twin.make_parser(ctx).parse_args([_Word(word) for word in args])[0]
     return {param: _texts(values.get(str(param.name))) for param in params}
 
 
 def _texts(value: object) -> list[str]:
     values = value if isinstance(value, list | tuple) else [value]
-    return [str(each) for each in values if isinstance(each, str | Path)]
+    return [os.fspath(each) for each in values if isinstance(each, str | Path)]
+
+
+def _lacks_value(param: click.Parameter, values: list[str]) -> bool:
+    took_an_option = any(isinstance(text, _Word) and text.startswith("--") for text in values)
+    return took_an_option and isinstance(param, click.Option)
 
 
 def _check_repeats(ctx: click.Context, given: dict[click.Parameter, list[str]]) -> None:

@@ -169,11 +169,10 @@ def create(
 )
 @click.option(
     "--timeout",
-    metavar="S",
-    type=options.Number(0, 86_400, min_open=True),
-    default=30,
+    type=options.Duration(positive=True, longest="1d"),
+    default="30s",
     show_default=True,
-    help="Seconds to wait for the platform's reply, and then for the run to close.",
+    help="How long to wait for the platform's reply, and then for the run to close.",
 )
 @_reason_kind
 @_with_client
@@ -227,9 +226,9 @@ def submit(
 @click.option("--open", "only_open", is_flag=True, help="List only runs that are still open.")
 @click.option(
     "--older-than",
-    metavar="SECONDS",
-    type=options.Number(0),
-    help="List only runs that were created at least this long ago.",
+    type=options.Duration(longest="10000d"),
+    help="List only runs that were created at least this long ago, such as 10m or 2d. "
+    "A bare number is seconds.",
 )
 @click.option(
     "--limit",
@@ -281,11 +280,10 @@ def bind(client: Client, run_id: str, task_id: str, as_json: bool) -> None:
 @click.argument("run_id", metavar="ID")
 @click.option(
     "--timeout",
-    metavar="S",
-    type=options.Number(0),
-    default=30,
+    type=options.Duration(),
+    default="30s",
     show_default=True,
-    help="How many seconds to wait.",
+    help="How long to wait, such as 90s or 10m.",
 )
 @_with_client
 def wait(client: Client, run_id: str, timeout: float, as_json: bool) -> None:

@@ -146,9 +146,8 @@ def judge(
 )
 @click.option(
     "--timeout",
-    metavar="S",
-    type=options.Number(0, min_open=True),
-    help="End an attempt after this many seconds.",
+    type=options.Duration(positive=True),
+    help="End an attempt after this long, such as 90s or 30m.",
 )
 @click.option(
     "--report-to",
@@ -176,17 +175,15 @@ def judge(
 )
 @click.option(
     "--report-timeout",
-    metavar="S",
-    type=options.Number(0, min_open=True),
-    default=REPORT_SECONDS,
+    type=options.Duration(positive=True),
+    default=f"{REPORT_SECONDS}s",
     show_default=True,
-    help="Keep trying to deliver the report for this many seconds.",
+    help="Keep trying to deliver the report for this long.",
 )
 @click.option(
     "--max-pause",
-    metavar="S",
-    type=options.Number(0),
-    default=runner.MAX_PAUSE_SECONDS,
+    type=options.Duration(),
+    default=f"{runner.MAX_PAUSE_SECONDS}s",
     show_default=True,
     help="The longest pause before a retry, as after a rate limit.",
 )

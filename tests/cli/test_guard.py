@@ -1,5 +1,6 @@
-"""Options that are given twice, and outputs that would overwrite an input."""
+"""Options that lack a value or are given twice, and outputs that would overwrite an input."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -64,6 +65,24 @@ def test_no_command_keeps_only_the_last_of_two_values():
     assert {("runs", "list", "--profile"), ("serve", "--port")} <= tried
 
 
+def test_no_option_takes_the_next_option_for_its_value():
+    before = sorted(Path().iterdir())
+    for words, command in commands():
+        for option in command.params:
+            if isinstance(option, click.Option) and not option.is_flag:
+                for flag, following in itertools.product(option.opts, ("--secret", "--")):
+                    message = refusal(main, *words, flag, following, "true")
+                    assert "needs a value" in message and "secret" not in message
+    assert sorted(Path().iterdir()) == before
+
+
+def test_a_missing_value_leaves_no_earlier_pass_in_a_report():
+    Path("report.xml").write_text("an earlier pass")
+    refusal(main, "check-sender", "--junit", "report.xml", "--json", "--strict", "--", "true")
+    assert "--json needs a value" in Path("report.xml").read_text()
+    assert not Path("--strict").exists()
+
+
 def test_a_repeat_is_found_after_a_list_of_paths():
     words = ["--deliverable", "a", "b", "--timeout", "1", "--timeout", "2", "--", "true"]
     assert "--timeout takes one value" in refusal(main, "run-step", *words)
@@ -93,6 +112,7 @@ def test_an_output_may_not_be_an_input_or_another_output(words):
         "--read in.toml --read soft --write new --quiet --quiet",
         "--write /dev/null --also /dev/null",
         "--folder . --write report.xml",
+        "--write=--new --read -x --also - -- --quiet",
         "--write new -- node --write a --write new",
     ],
 )

@@ -58,7 +58,7 @@ def test_wait_exits_0_only_for_a_closed_run(runs, new_run):
         (["create", "other"], '"mai" or "mb"'),
         (["create"], "Name a profile"),
         (["create", "mb", "--fault", "503x"], "not JSON"),
-        (["wait", "x", "--timeout", "nan"], "finite"),
+        (["wait", "x", "--timeout", "nan"], "not a duration"),
         (["list", "--admin-token", "令牌"], "ASCII"),
     ],
 )
