@@ -13,8 +13,9 @@ from pathlib import Path
 OUTSIDE = "outside the workspace"
 NOT_A_FILE = "not a regular file"
 
-# An editor may save an empty file with a byte order mark or a zero-width space in it.
-_NOT_BLANK = re.compile(r"[^\s\u200b\ufeff]")
+# An editor may save an empty file with a byte order mark or a zero-width space in it. A crash
+# may leave a file that has its full size and holds only NULs.
+_NOT_BLANK = re.compile(r"[^\s\0\u200b\ufeff]")
 
 # A file's device and inode, and then its size and time of change, since an inode can be reused.
 Identity = tuple[int, int, int, int]
@@ -60,9 +61,8 @@ class Deliverable:
                 return Found(path, NOT_A_FILE)
             # These get no digest, because a digest looks like proof of work.
             if is_blank(place):
-                return Found(
-                    path, "only white space" if status.st_size else "empty", status.st_size
-                )
+                problem = "only white space or NULs" if status.st_size else "empty"
+                return Found(path, problem, status.st_size)
             if _identity(status) in inputs:
                 return Found(path, "the step's own input", status.st_size)
             with place.open("rb") as file:
@@ -85,10 +85,8 @@ class Deliverable:
         inner, outer = self.relative(place).parts, self._workspace.parts
         for length in range(len(inner) - 1, 0, -1):
             folder, rest = inner[:length], inner[length:]
-            if folder in (rest[:-1][:length], outer[-length:]):
-                # A folder such as app/app/ may really exist, and then it is not a mistake.
-                if length == 1 and os.path.isdir(place.parent):  # noqa: PTH112, as it never raises
-                    return None
+            # A single repeated name, as in shop/shop/, is an ordinary layout and no mistake.
+            if len(set(folder)) > 1 and folder in (rest[:-1][:length], outer[-length:]):
                 return self._workspace.joinpath(*rest)
         return None
 

@@ -25,7 +25,6 @@ OTHER = ProviderError("provider_error", "the provider failed", permanent=False)
 
 _BY_STATUS = {401: UNAUTHORIZED, 402: QUOTA, 403: UNAUTHORIZED, 413: TOO_LONG, 451: BLOCKED}
 _BY_STATUS |= dict.fromkeys((400, 404, 405, 406, 410, 414, 415, 422), INVALID)
-_UNAVAILABLE = (502, 503, 504, 529)
 
 
 def _any(*patterns: str) -> re.Pattern[str]:
@@ -33,9 +32,23 @@ def _any(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.ASCII)
 
 
+# The codes that providers give to blocked content. Some send them with status 500. Unlike the
+# wordings below, they are matched as they are written.
+_BLOCKED_CODE = _any(
+    r"\b((new|input|output)_sensitive|sensitive_words_detected)\b",
+    r"\b(content_policy_violation|moderation_blocked)\b",
+    r"\b(data_inspection_failed|DataInspectionFailed|PROHIBITED_CONTENT)\b",
+    r"(SensitiveContentDetected|ResponsibleAIPolicyViolation)\b",
+    r"(code|type|reason)\W{1,4}content_filter\b",  # elsewhere, it may name a part that is down
+)
 _KEY = r"(api ?key|(access|o?auth|authentication|bearer|security) token)"
-# The wordings are for text that `_plain` has prepared. These decide whatever the status is,
-# because a gateway may send any error with any status.
+# A rate limit, a retry and a circuit breaker are called policies too, so it must be one of these.
+_POLICY = (
+    r"((an?|the|y?our) |[^.]{0,60}(content|usage|security|organi[sz]ation|company)\S* (\w+ )?)?"
+    r"polic(y|ies)"
+)
+# The wordings are for text that `_plain` has prepared. These decide with any 4xx status,
+# because providers disagree on which status means what.
 _CLEAR_WORDINGS = {
     QUOTA: _any(
         r"\b(insufficient|not enough|out of|no|negative) (\w+ )?(balance|credits?|funds)\b"
@@ -49,7 +62,7 @@ _CLEAR_WORDINGS = {
         r"(余额|餘額|积分|资源包).{0,8}(不足|[用耗][尽盡完])|欠[费費]|(套餐|订阅|试用).{0,8}[到过]期",
     ),
     TOO_LONG: _any(
-        r"(max|exceed|than|over|fit)[^.]{0,40}context (length|window|size|limit)",
+        r"(max|exceed|than|over|fit|out of room)[^.]{0,40}context (length|window|size|limit)",
         r"context (length|window|size|limit)[^.]{0,20}(exceed|reached)|context overflow",
         r"maximum (prompt|input) length",
         r"(prompt|input|request|payload|entity)( is)? too (long|large)",
@@ -58,20 +71,19 @@ _CLEAR_WORDINGS = {
     ),
     BLOCKED: _any(
         r"(blocked|denied|rejected|refused|not allowed|flagged|filtered|stopped) "
-        r"(by|due to|for|under|as|with:)"
-        r"((?!limit|throttl|\bload|retry)[^.]){0,60}"  # a rate limit is a policy too
-        r"(polic(y|ies)|governance|guardrail|safety|moderation|filter|recitation)",
+        r"(by|due to|for|under|as|with:) "
+        rf"({_POLICY}|[^.]{{0,60}}(governance|guardrail|safety|moderation|filter|recitation))",
         r"violat[^.]{0,40}(polic(y|ies)|terms|guidelines)|policy violation|guardrail intervened",
         r"(reason|blocked): (content filter|safety)|(prompt|content|governance) block",
-        r"(new|input|output|reason:|with:) sensitive|sensitive (content|words?)",
+        r"(reason|with): sensitive|sensitive (content|words?)",
         r"(inappropriate|unsafe|prohibited) content|content exists risk",
-        r"敏感(?!词?服务)|违规|違規|违禁|不合规|审核.{0,3}[未不]通过|(策略|风控).{0,4}(阻止|拦截)",
+        r"(含|涉及?|存在)敏感|敏感(内容|信息)|违规|違規|违禁|不合规|审核.{0,3}[未不]通过|(策略|风控).{0,4}(阻止|拦截)",
     ),
     UNAUTHORIZED: _any(
         rf"\b(invalid|incorrect|missing|no|expired|revoked) (x )?{_KEY}",
         rf"{_KEY} ((\w+ ){{0,4}}(is|was|has|been) )?(not valid|invalid|expired|revoked|disabled)",
         r"(account|organization) (\w+ ){0,3}(suspended|deactivated|disabled|banned|terminated)",
-        r"(log|sign) ?in again|your session (has )?(timed out|expired)",
+        r"not logged in|(log|sign) ?in again|your session (has )?(timed out|expired)",
         r"(令牌|密钥|api ?key).{0,4}(无效|过期|禁用|不正确)|无效的? ?(令牌|密钥|api ?key)",
         r"[账帐][户号].{0,10}(封禁|冻结|停用|禁用|非活动)",
     ),
@@ -119,6 +131,7 @@ _USED_UP = _any(
     r"(quota|(?<!retry )budget|allowance|credits)[^.]{0,30}(exceed|exhaust|reached|used up)",
     r"(exceed|exhaust|reached|insufficient|out of)[^.(]{0,30}(quota|(?<!retry )budget)",
     r"(usage|spend(ing)?|billing|credit) (hard )?(limit|cap)\b|add (credits|funds)",
+    r"hit your (session )?limit",
     r"([额額]度|配[额額]).{0,8}(不足|[用耗][尽盡完])|使用上限|请充值",
 )
 _RATE_LIMIT = _any(
@@ -133,8 +146,10 @@ _STATUS = re.compile(
     r"^\W*(?:[\w :.,-]{0,40}?(?i:error|status|code|returned|http(?:/[\d.]+)?)[\s:(=]*)?"
     r"([45]\d\d)(?a:\b)"
     r"|^\W*(?:[^\W\d]{1,20}\W{1,3}){1,2}([45]\d\d)(?a:\b)(?! ?[a-z]|[.,]\d)"
-    # Or in the body.
-    r"""|["'](?:code|status|status_?[cC]ode)["']\s*:\s*["']?([45]\d\d)\b"""
+    # Or later, as in '{"code": 400}', "... (HTTP 503)" and "... (503)".
+    r"""|["']code["']\s*:\s*["']?([45]\d\d)\b"""
+    r"""|(?i:\b(?:status[ _]?(?:code)?|http(?:/[\d.]+)?))["'\s:=]+([45]\d\d)\b"""
+    r"|(?:\(|(?i:error|code|returned):? |: )(5\d\d)(?=[):]| [A-Z{]|$)"
 )
 
 _SECONDS_IN = {
@@ -162,12 +177,14 @@ _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[\s_-
 
 
 def classify(message: str) -> ProviderError:
-    """The clearest evidence decides: a wording that leaves no doubt, a limit, then the status."""
-    text = _ADVICE.sub("", _plain(message))
-    found = _STATUS.search(_unescaped(message))
+    """The clearest evidence decides: a code, a 5xx, a clear wording, a limit, then the status."""
+    written, text = _unescaped(message), _ADVICE.sub("", _plain(message))
+    found = _STATUS.search(written)
     status = int("".join(found.groups(""))) if found else None
-    if _WILL_PASS.search(text) and status in _UNAVAILABLE:
-        # These two agree, so any other words only name the part that is down.
+    if _BLOCKED_CODE.search(written):
+        return BLOCKED
+    if status and status >= 500:
+        # The server says that the fault is its own, so its words only name the part that is down.
         return RATE_LIMIT if _RATE_LIMIT.search(text) else OTHER
     if kind := _first(_CLEAR_WORDINGS, text) or _limit(text, status, named_wait(message)):
         return kind

@@ -168,12 +168,16 @@ def test_every_spelling_names_one_file(workspace, root, spelling):
     assert (found.problem, found.sha256) == (None, hashlib.sha256(b"draft").hexdigest())
 
 
-def test_a_real_folder_inside_its_namesake_is_no_repeat(workspace):
-    (workspace / "app/app").mkdir(parents=True)
-    (workspace / "app/main.py").write_text("another file")
-    assert Deliverable(workspace, "app/app/main.py").inspect() == Found(
-        "app/app/main.py", "missing"
-    )
+@pytest.mark.parametrize(
+    ("root", "path"),
+    [("shop", "shop/README.md"), ("", "shop/shop/README.md"), ("shop", "{shop}/shop/README.md")],
+)
+def test_a_single_repeated_name_is_taken_as_written(workspace, root, path):
+    (shop := workspace / "shop").mkdir()
+    (shop / "README.md").write_text("the project's own")
+    deliverable = Deliverable(workspace / root, path.format(shop=shop))
+    assert deliverable.inspect().problem == "missing"
+    assert deliverable.places == [shop / "shop/README.md"]  # only these are ever set aside
 
 
 @pytest.mark.parametrize(
@@ -190,6 +194,7 @@ def test_a_real_folder_inside_its_namesake_is_no_repeat(workspace):
         ("empty", "empty"),
         ("blank", "only white space"),
         ("blank-utf-16", "only white space"),
+        ("nuls", "only white space or NULs"),
         ("input-link", "the step's own input"),
         ("input-hard-link", "the step's own input"),
         ("empty/below", "missing"),
@@ -206,6 +211,7 @@ def test_what_is_no_deliverable(workspace, path, problem):
     os.mkfifo(workspace / "fifo")
     (workspace / "blank").write_text("\ufeff \t\r\n\xa0\u3000\u200b" * 20_000)
     (workspace / "blank-utf-16").write_text(" \r\n", "utf-16")
+    (workspace / "nuls").write_bytes(bytes(100_000) + b"\n")
     (workspace / "input-link").symlink_to(OUTPUT)
     (workspace / "input-hard-link").hardlink_to(workspace / OUTPUT)
     found = Deliverable(workspace, path).inspect(identities([workspace / OUTPUT]))
@@ -246,7 +252,7 @@ def test_real_logs_get_their_verdicts(workspace, folder):
     assert judged(events, case["exit_code"], found).split()[0] == case["verdict"]
 
 
-@pytest.mark.parametrize("content", [b" " * 100_000 + b"x", b"\0", b"\xff\n", b"draft"])
+@pytest.mark.parametrize("content", [b" " * 100_000 + b"x", b"\0\1", b"\xff\n", b"draft"])
 def test_any_other_content_counts_even_through_a_link(workspace, content):
     (workspace / "made").write_bytes(content)
     (workspace / "out").symlink_to("made")

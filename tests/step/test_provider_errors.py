@@ -1,5 +1,7 @@
 """The messages are model-labelled, and follow the forms that providers document or send."""
 
+import re
+
 import pytest
 
 from receivers.step.provider_errors import classify, named_wait
@@ -159,9 +161,19 @@ Stream stopped by the server for a restart
 503 Job is overdue in the queue
 504 Request timed out: prompt too long to process within 60s
 529 Overloaded. Add credits for priority access
+503 Concurrency budget exceeded for this deployment
+503 Request rejected by circuit breaker policy
+Request rejected by circuit breaker policy
+Request rejected due to load shedding policy
+502 content_filter is not responding
+500 {"error": {"code": "content_filter_error", "message": "The contents are not filtered"}}
+敏感词服务异常
+Selected model is at capacity. Please try a different model.
+stream disconnected before completion
 
 # transient rate_limit
 400 Rate limit exceeded
+exceeded retry limit, last status: 429 Too Many Requests
 400 请求过于频繁
 400 Too many tokens, please wait before trying again.
 429 {"message": "上游负载已饱和，请稍后再试", "code": "insufficient_quota"}
@@ -210,7 +222,6 @@ TPM额度已用尽
 429 Hourly limit of 100 requests reached. Try again in 12 minutes.
 429 Minutenkontingent überschritten
 429 当前API请求过多，请稍后重试
-503 Concurrency budget exceeded for this deployment
 You have hit your usage limit. Try again in ~43 min.
 429 Usage limit reached. Resets in 10 minutes.
 429 Request blocked by rate limit policy. Retry in 2 seconds
@@ -258,11 +269,13 @@ You have hit your usage limit. Try again in ~143 min.
 429 已达到 5 小时的使用上限。限额将在 14:21 重置。
 429 您的套餐已到期，续订后可恢复
 429 本月用量已达上限
-500 该令牌额度已用尽
+该令牌额度已用尽
 429 資源包餘額不足
 Error 402: saldo insuficiente
 Your credit balance is too low to access the API
 You have run out of credits
+You've hit your session limit · resets 4am (UTC)
+Claude AI usage limit reached|1767139200
 Your account has no remaining credit
 You have reached your monthly spending limit
 Daily request limit reached
@@ -274,12 +287,14 @@ Usage limit reached. Your limit resets in 4 hours.
 # permanent unauthorized
 401 Session timed out, please log in again
 Your session has timed out
+Not logged in · Please run /login
+unexpected status 401 Unauthorized: Missing bearer
 429 您的账户当前处于非活动状态
 Fehler 401: nicht angemeldet
 401: connection error, try again
 403 Your session timed out
 No API key found for the provider
-500 Incorrect API key provided
+Incorrect API key provided
 429 Your account has been suspended
 Could not resolve credentials
 OAuth token has expired. Log in and try again later.
@@ -310,9 +325,11 @@ Provider finish_reason: content_filter
 Provider stopped with: SAFETY
 500 {"type": "api_error", "message": "input new_sensitive (1026)"}
 500 sensitive_words_detected
-503 The request violates our usage policy
+500 {"error": {"code": "content_filter"}}
+500 InternalError.Algo.DataInspectionFailed
+The request violates our usage policy
 Output data may contain inappropriate content.
-500 输入或生成内容可能包含敏感内容
+输入或生成内容可能包含敏感内容
 Not allowed by your organisation's policy
 内容审核未通过
 The response was filtered due to the prompt triggering the content management policy.
@@ -326,11 +343,12 @@ This prompt was flagged as potentially violating our usage policy
 # permanent context_overflow
 429 Request too large for this model
 413 Request too large on tokens per minute (TPM): Limit 6000, Requested 9000
-500: This model's maximum context length is 8192 tokens
+This model's maximum context length is 8192 tokens
 prompt is too long: 213462 tokens
-500 输入内容过长
+输入内容过长
 Your input exceeds the context window of this model
 context_length_exceeded
+Codex ran out of room in the model's context window.
 invalid params, context window exceeds limit (2013)
 the request exceeds the available context size, try increasing it
 The number of tokens to keep is greater than the context length
@@ -342,7 +360,7 @@ The number of tokens to keep is greater than the context length
 400 Invalid value for rate_limit_tier
 400 Could not reach the end of the schema
 404 no such model
-500 model not found: gpt-9
+model not found: gpt-9
 エラー 400: パラメータが不正です
 400 Ungültige Anfrage: Das Feld "messages" fehlt
 422 Le champ temperature est hors limites
@@ -372,6 +390,24 @@ def cases():
 def test_an_error_is_classified_by_its_kind(message, expected):
     kind = classify(message)
     assert f"{'permanent' if kind.permanent else 'transient'} {kind.code}" == expected
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "500 {}",
+        "API Error: 529 {}",
+        "unexpected status 503 Service Unavailable: {}",
+        "stream disconnected before completion: 502 Bad Gateway: {}",
+        '{{"error": {{"message": "{}", "status": 503}}}}',
+        "{} (HTTP 503)",
+        "{} (503)",
+    ],
+)
+def test_with_a_5xx_status_no_wording_is_permanent(form):
+    wordings = [text for text, kind in cases() if "permanent" in kind and not re.search(r"\d{3}|_", text)]  # fmt: skip
+    assert len(wordings) > 40
+    assert [text for text in wordings if classify(form.format(text)).permanent] == []
 
 
 @pytest.mark.parametrize("message", ["Ungültiger API-Schlüssel", "429 Tageslimit erreicht"])

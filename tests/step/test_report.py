@@ -127,7 +127,7 @@ def test_a_notice_holds_what_was_given_but_keeps_its_own_fields(step, received):
         ("printf '\\377' > out.md", "output=out.md", "is not UTF-8"),
         (WRITE, "output:=out.md", "is not JSON"),
         ("echo null > out.md", "output:=out.md", "holds only null"),
-        ("head -c 17000000 /dev/zero > out.md", "output=out.md", "over the limit of 16 MiB"),
+        ("yes | head -c 17000000 > out.md", "output=out.md", "over the limit of 16 MiB"),
     ],
 )
 def test_a_deliverable_that_cannot_fill_its_field_fails_the_run(step, workspace, received, script, field, words):  # fmt: skip
