@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from textwrap import indent
 
 import click
@@ -44,28 +44,37 @@ def print_cases(suite: Suite, cases: Iterator[Played]) -> None:
                 click.echo(f"      {wording.status(suite)}", err=True)
 
     threading.Thread(target=show_progress, daemon=True).start()
-    skip_reasons = set()
+    told: set[Hashable] = set()
     try:
         for played in cases:
             # Hundreds of generated cases would bury the rest.
             if played.case.as_file and played.verdict != "error":
                 continue
-            note = printable(played.case.title)
-            if played.verdict == "skipped" and played.result.skipped not in skip_reasons:
-                skip_reasons.add(played.result.skipped)
-                note = wording.headline(played)
-            elif played.verdict == "known-failing":
-                note = wording.headline(played)
-            elif played.verdict in ("warned", "failed"):
-                note += f" [{wording.headline(played)}]"
-            if played.result.not_checked and played.verdict in ("passed", "warned"):
-                note += " [not fully checked]"
-            _print_line(played, note)
+            _print_case(suite, played, told)
             printed_at = time.monotonic()
     finally:
         is_over.set()
     if generated := sum(1 for each in suite.played if each.case.as_file):
         click.echo(f"      Played {counted(generated, 'generated case')}.")
+
+
+def _print_case(suite: Suite, played: Played, told: set[Hashable]) -> None:
+    """A warning, or a reason to skip, is shown on the first line that has it and joins `told`."""
+    note, findings = printable(played.case.title), wording.reasons(suite, played)
+    if played.verdict == "warned":
+        findings = [each for each in findings if wording.symptom(each) not in told]
+        told.update(map(wording.symptom, findings))
+        played = played if findings else played._replace(verdict="passed")
+    if played.verdict == "skipped" and played.result.skipped not in told:
+        told.add(played.result.skipped)
+        note = wording.headline(played, findings)
+    elif played.verdict == "known-failing":
+        note = wording.headline(played, findings)
+    elif played.verdict in ("warned", "failed"):
+        note += f" [{wording.headline(played, findings)}]"
+    if played.result.not_checked and played.verdict in ("passed", "warned"):
+        note += " [not fully checked]"
+    _print_line(played, note)
 
 
 def _print_line(played: Played, note: str) -> None:

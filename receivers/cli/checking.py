@@ -204,7 +204,7 @@ def run(
     suite = Suite(name, choices)
     files = ReportFiles(shared.json, shared.junit, shared.record_failing)
     with (
-        _exiting_2_on_trouble(),
+        _exiting_2_on_error(),
         (ReportFiles() if shared.list_only else files).kept_true(suite),
         plan_for(_profiles(shared)) as plan,
     ):
@@ -225,7 +225,7 @@ def _profiles(shared: Shared) -> Mapping[str, Profile]:
 
 
 @contextmanager
-def _exiting_2_on_trouble() -> Iterator[None]:
+def _exiting_2_on_error() -> Iterator[None]:
     def interrupt(*_: Any) -> None:
         catch_ending_signals(lambda *_: None)  # A second Ctrl-C must not stop the clean-up.
         raise KeyboardInterrupt

@@ -128,7 +128,8 @@ def as_junit(suite: Suite) -> bytes:
 
 
 def _junit_case(suite: Suite, played: Played) -> junit.TestCase:
-    outcome, message = _JUNIT_OUTCOMES[played.verdict], wording.headline(played)
+    outcome = _JUNIT_OUTCOMES[played.verdict]
+    message = wording.headline(played, wording.reasons(suite, played))
     if outcome == "skipped":
         message = f"{played.verdict}: {message}"
     details = "" if played.verdict == "passed" else wording.explanation(suite, played)

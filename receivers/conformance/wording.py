@@ -1,7 +1,8 @@
 """A suite's results as text for a person."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Set as AbstractSet
 from textwrap import indent
 
 from receivers.conformance import progress
@@ -11,32 +12,50 @@ from receivers.conformance.suite import RuleCount, Suite
 from receivers.support.text import counted, printable, printable_lines
 
 _NAMES_SHOWN = 4
+_FINDINGS_SHOWN = 5  # For each rule.
 
 
-def headline(played: Played) -> str:
-    """The harms in plain words, and then the broken rules."""
+def symptom(finding: Finding) -> Hashable:
+    """Findings with the same symptom are taken to have the same cause."""
+    return finding.harm, finding.clause, finding.check
+
+
+def reasons(suite: Suite, played: Played) -> list[Finding]:
+    """The findings that gave the case its verdict. A warning is no reason for a failure."""
+    findings = played.result.findings
+    return list(filter(suite.fails, findings)) or findings
+
+
+def headline(played: Played, findings: Sequence[Finding]) -> str:
+    """The harms of these findings in plain words, and then their rules."""
     result = played.result
     if played.verdict in ("error", "skipped"):
         return printable(result.error or result.skipped or "")
-    harms = {finding.harm for finding in result.findings}
+    harms = {finding.harm for finding in findings}
     words = ". ".join(words for harm, words in HARMS.items() if harm in harms)
-    return ": ".join(filter(None, [words, ", ".join(result.broken())]))
+    rules = dict.fromkeys(finding.clause.id for finding in findings)
+    return ": ".join(filter(None, [words, ", ".join(rules)]))
 
 
-def explanation(suite: Suite, played: Played) -> str:
+def explanation(suite: Suite, played: Played, shown: Sequence[Finding] | None = None) -> str:
     """Why a case did not simply pass, with everything that is needed to fix it."""
     result = played.result
     parts = [f"Harness error: {result.error}"] if result.error else []
-    worst_first = sorted(result.findings, key=lambda each: (not each.harm, not suite.fails(each)))
+    worst_first = sorted(
+        result.findings if shown is None else shown,
+        key=lambda each: (not each.harm, not suite.fails(each)),
+    )
     for harm, clause in dict.fromkeys((each.harm, each.clause) for each in worst_first):
         findings = Counter(f for f in worst_first if (f.harm, f.clause) == (harm, clause))
         level = "Allowed" if clause.id in suite.choices.allow else "Warning"
         level = "Broken" if any(map(suite.fails, findings)) else level
         lead = f"{HARMS[harm]}. " if harm else ""
         parts.append(f"{lead}{level}: {clause.id} ({clause.mark}). {clause.sentence}")
-        for finding, times in findings.items():
+        for finding, times in list(findings.items())[:_FINDINGS_SHOWN]:
             repeats = f" ({times} times)" if times > 1 else ""
             parts.append(f"  [{finding.check}] {finding.happened}{repeats}")
+        if len(findings) > _FINDINGS_SHOWN:
+            parts.append(f"  The JSON report has {len(findings) - _FINDINGS_SHOWN} more.")
     if result.timeline:
         parts += ["Timeline:", *(indent(line, "  ") for line in result.timeline)]
     if result.output:
@@ -50,32 +69,50 @@ def causes(suite: Suite) -> Iterator[tuple[Played, str]]:
 
     A case is explained only if it shows something that no shorter case has shown.
     """
-    order = ("error", "failed", "warned")
-    cases = [
-        (each, _symptoms(suite, each))
-        for each in suite.played
-        if each.verdict in order and (each.verdict == "error" or not each.case.as_file)
-    ]
-    cases.sort(key=lambda pair: (order.index(pair[0].verdict), len(pair[0].result.timeline)))
+    by_length = sorted(suite.played, key=lambda each: len(each.result.timeline))
+    written = [each for each in by_length if not each.case.as_file]
+    errors = [(each, {each.result.error}) for each in by_length if each.verdict == "error"]
+    for played, _, alike in _first_with_each(errors):
+        yield played, explanation(suite, played) + alike
+
+    warned = [each for each in written if each.verdict == "warned"]
+    warnings = {symptom(finding) for each in warned for finding in each.result.findings}
+    failed = [each for each in written if each.verdict == "failed"]
+    for played, _, alike in _first_with_each(_with_symptoms(suite, failed)):
+        # A warning that other cases share is told once, by one of them.
+        findings = played.result.findings
+        shown = [each for each in findings if suite.fails(each) or symptom(each) not in warnings]
+        warnings |= set(map(symptom, shown))
+        yield played, explanation(suite, played, shown) + alike
+
+    for played, new, alike in _first_with_each(_with_symptoms(suite, warned)):
+        shown = [each for each in played.result.findings if symptom(each) in new]
+        yield played, explanation(suite, played, shown) + alike
+
+
+def _with_symptoms(suite: Suite, cases: Sequence[Played]) -> list[tuple[Played, set[Hashable]]]:
+    return [(each, set(map(symptom, reasons(suite, each)))) for each in cases]
+
+
+def _first_with_each(
+    cases: Sequence[tuple[Played, AbstractSet[Hashable]]],
+) -> Iterator[tuple[Played, AbstractSet[Hashable], str]]:
+    """Each case with new symptoms, those symptoms, and the lines that count its like."""
     told: set[Hashable] = set()
     for played, symptoms in cases:
         if new := symptoms - told:
             told |= new
-            alike = [each.case.id for each, its in cases if its & new and each is not played]
-            text = explanation(suite, played)
-            if alike:
-                text += (
-                    f"\nThe same happened in {counted(len(alike), 'more case')}: {_some(alike)}."
-                )
-            yield played, text
-
-
-def _symptoms(suite: Suite, played: Played) -> set[Hashable]:
-    def symptom(finding: Finding) -> Hashable:
-        return finding.harm, finding.clause, finding.check, suite.fails(finding)
-
-    result = played.result
-    return {result.error} if result.error else set(map(symptom, result.findings))
+            shared = {each.case.id: its & new for each, its in cases if each is not played}
+            alike = {
+                "The same": [name for name, its in shared.items() if its == new],
+                "A part of this": [name for name, its in shared.items() if its and its != new],
+            }
+            lines = [
+                f"\n{what} happened in {counted(len(names), 'more case')}: {_some(names)}."
+                for what, names in alike.items()
+                if names
+            ]
+            yield played, new, "".join(lines)
 
 
 def _some(names: list[str]) -> str:
@@ -131,11 +168,11 @@ def generated_breaches(suite: Suite) -> Iterator[str]:
 def by_rule(suite: Suite) -> str:
     counts = suite.by_rule()
     width = max(map(len, counts), default=0)
-    lines = [f"  {rule:<{width}}  {_fate(count)}" for rule, count in counts.items()]
+    lines = [f"  {rule:<{width}}  {_outcomes(count)}" for rule, count in counts.items()]
     return "\n".join(["By rule:", *lines])
 
 
-def _fate(count: RuleCount) -> str:
+def _outcomes(count: RuleCount) -> str:
     if not count.checked:
         return "not checked"
     breaches = {"failed": count.failed, "known to fail": count.excused, "warned": count.warned}

@@ -177,6 +177,20 @@ def test_one_cause_is_explained_once_by_its_shortest_case(play):
     assert texts["short"].endswith("The same happened in 2 more cases: mb/long, mb/two-causes.")
 
 
+def test_a_shared_warning_is_told_once_and_is_no_reason_for_a_failure(capsys):
+    cases = [case(f"w{n}", "retry-manners") for n in range(5)]
+    cases += [case("a", "token", "retry-manners"), case("b", "token"), case("c", "state")]
+    suite = Suite("check")
+    suite.adopt(Plan(cases, SENDER_RULES))
+    check_output.print_cases(suite, suite.run(lambda case: ""))
+    badges = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert badges == ["WARN", *["PASS"] * 4, *["FAIL"] * 3]
+    texts = {played.case.scenario: text for played, text in wording.causes(suite)}
+    assert texts["a"].endswith("The same happened in 1 more case: mb/b.")
+    assert [name for name, text in texts.items() if "retry-manners" in text] == ["w0"]
+    assert "The same happened in 4 more cases" in texts["w0"]
+
+
 def test_a_quiet_check_says_what_it_is_waiting_for(monkeypatch, capsys):
     def wait_until_told():
         with progress.waiting_for("a notice"):
