@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, get_args
+from typing import Any, BinaryIO, NamedTuple
 
 import click
 
@@ -82,7 +82,11 @@ class _TakesManyPaths(click.Command):
 
 
 @click.command(cls=_TakesManyPaths)
-@click.option("--log", type=click.File("rb"), help="The agent's event log; - for standard input.")
+@click.option(
+    "--log",
+    type=click.File("rb"),
+    help="The event log of pi, Claude Code or Codex; - for standard input.",
+)
 @click.option("--exit-code", type=int, required=True, help="The step's exit code; -N for signal N.")
 @_workspace
 @_deliverable
@@ -129,10 +133,11 @@ def judge(
 )
 @click.option(
     "--events",
-    type=click.Choice(get_args(runner.Events)),
+    type=click.Choice(runner.EVENTS),
     default="auto",
     show_default=True,
-    help="Judge standard output as an event log: if it holds pi's events, always, or never.",
+    help="Whose event log the command prints. With auto, any agent's log is judged if there is "
+    "one. With an agent's name, the step fails without that agent's log.",
 )
 @click.option(
     "--stdin", is_flag=True, help="Read standard input once, and give it to each attempt."
@@ -199,7 +204,7 @@ def judge(
 def run_step(
     workspace: Path,
     paths: tuple[str, ...],
-    events: runner.Events,
+    events: str,
     require: tuple[str, ...],
     stdin: bool,
     retries: int,
@@ -271,9 +276,9 @@ def _print(
         return
     lines = [f"exit code: {evidence.exit_code}"]
     if (log := evidence.log) and log.started:
-        ending = "settled" if log.settled else "ended" if log.finished else "not settled"
-        last = f"{log.stop_reason} (line {log.line})" if log.line else "none"
-        lines.append(f"log: {ending}; last stopReason: {last}")
+        ending = "finished" if log.finished else "not finished"
+        last = f"{log.stop_reason} (line {log.line})" if log.stop_reason else "none"
+        lines.append(f"log of {log.agent}: {ending}; last stop reason: {last}")
     for found in evidence.deliverables:
         facts = found.problem or f"{found.size:,} bytes, SHA-256 {found.sha256}"
         lines.append(f"{found.path}: {facts}")

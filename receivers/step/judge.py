@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from receivers.step import provider_errors
+from receivers.step.agents.reader import LogFacts
 from receivers.step.deliverables import OUTSIDE, Found
-from receivers.step.eventlog import LogFacts
 from receivers.support.text import quote
 
 StepVerdict = Literal["success", "transient", "permanent"]
@@ -118,7 +118,7 @@ def _unclean_end(log: LogFacts, exit_code: int) -> Judgement | None:
         return Judgement("permanent", "unreadable_log", log.unreadable)
     if not (log.started or log.stop_reason):
         why = (
-            f"the agent never started (exit {exit_code}, and the log has no agent_start), "
+            f"the agent never started (exit {exit_code}, and the log shows no start), "
             "as happens with an empty prompt or a wrong provider"
         )
         return Judgement("permanent", "never_started", why)
@@ -132,7 +132,7 @@ def _unclean_end(log: LogFacts, exit_code: int) -> Judgement | None:
     if log.retries_failed:
         return Judgement("permanent", "retries_failed", "the agent settled after failed retries")
     if not log.ended_well:
-        why = f"the agent settled without finishing (stopReason {quote(log.stop_reason)})"
+        why = f"the agent stopped without finishing (its reason: {quote(log.stop_reason)})"
         return Judgement("permanent", "unfinished", why)
     if log.failed_prompt:
         why = f"an earlier prompt of this invocation failed ({log.failed_prompt})"

@@ -1,38 +1,39 @@
 """Find the events in a log as people get it, in constant memory.
 
 A line may have a timestamp, a container's name, terminal escapes or another program's output
-around its event. Only the lines that can change a verdict are parsed.
+around its event. Events may also be pretty-printed, or be the elements of one JSON array. Only
+the lines that can change a verdict are parsed.
 """
 
 import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 MAX_LINE = 4 * 1024 * 1024
-# The types of the events that we add to the agent's own.
-OUTPUT = "some output"  # comes once, unless the log is blank
-DAMAGED_MESSAGE = "damaged message_end"  # a message that cannot be parsed
-DAMAGED_RUN = "damaged run"  # the same for the start or the end of a run
-
 _BLOCK = 256 * 1024
-_KEPT_OF_A_LONG_LINE = 64 * 1024  # at each end
+_KEPT_OF_A_LONG_LINE = 512 * 1024  # at each end
 _MAX_PARSE_ERRORS = 20  # in one line: each error costs a pass over the line
 
+# Every branch starts with `"t`, which makes the search quick.
 _WORTH_PARSING = re.compile(
-    rb'"t(?:erminate"\s*:\s*true|ype\\?"\s*:\s*\\?"(?:'
-    rb'message_end(?!", ?"message": ?\{"role": ?"(?:toolResult|user|system)")'
-    rb'|turn_start|agent_|auto_retry_|compaction_|session"))'
+    rb'"t(?:erminate"\s*:\s*true|otal_cost_usd"|ype\\?"\s*:\s*\\?"(?:'
+    rb'message_end(?!", ?"message": ?\{"role": ?"(?:toolResult|user|system)")'  # pi
+    rb'|turn_start|agent_|auto_retry_|compaction_|session"'
+    rb'|(?:system|assistant|result)\\?"'  # Claude Code
+    rb"|thread\.|turn\.))"  # Codex
 )
+# An object as `jq` prints it: `{` alone, deeper lines, and `}`, which may be in the next block.
+_PRETTY = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?([ \t]*+)(\{\r?\n(?:\1[ \t].*\n)*+)(?:\1(\})|\Z)")
+_ARRAY = re.compile(rb'\[\{\s*"type":\s*"system"')
 # ECMA-48: a control string (such as a window title), a control sequence (such as a colour), or
 # a short escape.
 _ESCAPE = re.compile(
     rb"\x1b(?:[]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\[[0-?]*[ -/]*[@-~]|[ -/]*[0-z|~])"
 )
 _OBJECT = re.compile(r'\{\s*"')
-_MESSAGE_END = re.compile(r'"type"\s*:\s*"message_end(?!.{0,30}"role"\s*:\s*"(?!assis))')
-_AGENT_EVENT = re.compile(r'"type\\?"\s*:\s*\\?"agent_(start|end|settled)')
 _AGENT_END = (b'{"type":"agent_end","messages":[', b'],"willRetry":false}')
 _DECODER = json.JSONDecoder(parse_int=float, strict=False)  # int() refuses a very long number
 
@@ -71,13 +72,21 @@ class LoggedEvent(NamedTuple):
     fields: dict[str, Any]
 
 
-def events(log: BinaryIO) -> Iterator[LoggedEvent]:
-    """Raises `UnreadableLog`, but only after the events that it can read."""
+class Fragment(NamedTuple):
+    """Text that is no event, though it may hold a part of one."""
+
+    line: int
+    text: str
+    is_wrapped: bool = False  # it is another program's JSON, such as Docker's {"log": "..."}
+
+
+def events(log: BinaryIO) -> Iterator[LoggedEvent | Fragment]:
+    """Yields nothing only for a blank log. Raises `UnreadableLog` after what it can read."""
     number, trouble, is_blank = 1, None, True
-    for block in _blocks(log):
+    for block in _unfolded(_blocks(log)):
         if is_blank and block.removeprefix(codecs.BOM_UTF8).strip():
             is_blank = False
-            yield LoggedEvent(number, "", {"type": OUTPUT})
+            yield Fragment(number, "")
         if b"\0" in block and not trouble:  # plain text has none, so it needs no search
             trouble = next(
                 (why for part, why in _NOT_UTF8_PARTS.items() if part.search(block)), None
@@ -92,8 +101,7 @@ def events(log: BinaryIO) -> Iterator[LoggedEvent]:
             line = block[start:position]
             if line.startswith(_AGENT_END[0]) and line.endswith(_AGENT_END[1]):
                 line = b"".join(_AGENT_END)  # it repeats the whole run, which is slow to parse
-            for prefix, fields in _objects(line.decode(errors="replace")):
-                yield LoggedEvent(number, prefix, fields)
+            yield from _objects(line.decode("utf-8-sig", "replace"), number)
         number += block.count(b"\n", counted)
     if trouble:
         raise UnreadableLog(f"the log must be UTF-8 text, and has {trouble}")
@@ -115,6 +123,29 @@ def _blocks(log: BinaryIO) -> Iterator[bytes]:
         block = log.read(_BLOCK)
 
 
+def _unfolded(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Put each pretty-printed object on one line. Blank lines follow it, to keep line numbers."""
+    unclosed = b""
+
+    def on_one_line(found: re.Match[bytes]) -> bytes:
+        nonlocal unclosed
+        if not found[3] and len(found[0]) < MAX_LINE:
+            unclosed = found[0]
+            return b""
+        return _one_line(found[2] + (found[3] or b""))
+
+    for block in blocks:
+        if unclosed or b"{\n" in block or b"{\r" in block:
+            block, unclosed = unclosed + block, b""
+            block = _PRETTY.sub(on_one_line, block)
+        yield block
+    yield _one_line(unclosed.lstrip())
+
+
+def _one_line(text: bytes) -> bytes:
+    return text.replace(b"\n", b"") + b"\n" * text.count(b"\n")
+
+
 def _shortened(start: bytes, log: BinaryIO) -> bytes:
     """Read the rest of a very long line, and return the line without the content in its middle."""
     head, tail = start[:_KEPT_OF_A_LONG_LINE], start[-_KEPT_OF_A_LONG_LINE:]
@@ -123,13 +154,26 @@ def _shortened(start: bytes, log: BinaryIO) -> bytes:
     for opening, field in _LONG_EVENTS.items():
         if (found := opening.search(head, 0, 4096)) and field in tail:
             return head[: found.end()] + tail[tail.rindex(field) :]
+    if found := _ARRAY.search(head, 0, 4096):
+        return head[: found.end()] + b', "subtype": "init"}' + _last_element(tail)
     # An event may follow a long run of other output, such as a progress bar.
     return head + tail
 
 
-def _objects(line: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each outermost JSON object in the line, with the text that is in front of it."""
+def _last_element(tail: bytes) -> bytes:
+    """From the end of an array of events, the last one with its comma. Empty if it was cut."""
+    text = tail.decode("latin-1")  # one character for each byte
+    for found in reversed(list(re.finditer(r', ?(?=\{")', text))[-1000:]):
+        with suppress(ValueError, RecursionError):
+            if text[_DECODER.raw_decode(text, found.end())[1] :].strip() == "]":
+                return tail[found.start() :]
+    return b""
+
+
+def _objects(line: str, number: int) -> Iterator[LoggedEvent | Fragment]:
+    """Each outermost JSON object in the line, and the text between them."""
     unread = position = errors = 0
+    prefix = ""
     while errors < _MAX_PARSE_ERRORS and (found := _OBJECT.search(line, position)):
         start = found.start()
         try:
@@ -140,18 +184,14 @@ def _objects(line: str) -> Iterator[tuple[str, dict[str, Any]]]:
         except RecursionError:
             break
         else:
-            if prefix := line[unread:start]:
-                yield from _damaged(prefix)
-            yield prefix, fields
+            if between := line[unread:start]:
+                yield Fragment(number, between)
+            if between.strip() != ",":  # the elements of an array share its prefix
+                prefix = between.removesuffix("[")
             unread = position
-            if "type" not in fields and _AGENT_EVENT.search(line, start, position):
-                yield "", {"type": DAMAGED_RUN}  # an event inside another program's JSON
+            if "type" in fields:
+                yield LoggedEvent(number, prefix, fields)
+            elif '"type' in (text := line[start:position]):
+                yield Fragment(number, text, is_wrapped=True)
     if unread < len(line):
-        yield from _damaged(line[unread:])
-
-
-def _damaged(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if _AGENT_EVENT.search(text):
-        yield "", {"type": DAMAGED_RUN}
-    if _MESSAGE_END.search(text):
-        yield "", {"type": DAMAGED_MESSAGE}
+        yield Fragment(number, line[unread:])

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from receivers.step import eventlog
+from receivers.step.agents.reader import LogFacts
 from receivers.step.cancellation import Cancellation
 from receivers.step.claims import Claimed, claim
 from receivers.step.console import Console, input_is_waiting_in_a_pipe, save_input
@@ -24,9 +25,11 @@ MAX_PAUSE_SECONDS = 60
 _STANDARD_INPUT = 0
 _UNDELIVERED = 69  # EX_UNAVAILABLE
 
-Events = Literal["auto", "pi", "none"]
+# What `--events` takes: detect an event log, insist on one agent's, or look for none.
+EVENTS = ("auto", *eventlog.READERS, "none")
 # Standard output is shown up to the place where an event log begins.
-_LOG_BEGINS = {"auto": eventlog.FIRST_LINE, "pi": re.compile(b""), "none": None}
+_LOG_BEGINS = {"auto": eventlog.FIRST_LINE, "none": None}
+_AT_ONCE = re.compile(b"")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Step:
     workspace: Path
     deliverables: Sequence[Deliverable]
     required: Sequence[Path]
-    events: Events
+    events: str
     retries: int
     timeout: float | None
     reads_stdin: bool
@@ -191,7 +194,7 @@ class _Runner:
         paths |= {"stdout": final_place(out), "stderr": final_place(err)}
         with out.open("w+b") as stdout, err.open("wb") as stderr:
             self.records.hold(out, err, self.records.trace_file)
-            with self.console.following(out, err, _LOG_BEGINS[step.events]):
+            with self.console.following(out, err, _LOG_BEGINS.get(step.events, _AT_ONCE)):
                 ended = launch(
                     step.command,
                     cwd=step.workspace,
@@ -205,12 +208,19 @@ class _Runner:
                     cancellation=self.cancellation,
                 )
             self.records.put_back()
-            stdout.seek(0)
-            read = eventlog.read if step.events == "pi" else eventlog.read_if_log
-            token = self.report.run.token if self.report else None
-            log = None if step.events == "none" else read(stdout, token)
-        if log and log.unreadable and step.events == "auto":
-            self.console.say("The output holds pi's events. If it is no log, use --events none.")
+            log = self._read_log(stdout)
         inputs |= identities([*step.required, _STANDARD_INPUT])
         found = [each.inspect(inputs, ended.unfinished) for each in step.deliverables]
         return Evidence(ended.exit_code, found, log, ended.timed_out)
+
+    def _read_log(self, stdout: BinaryIO) -> LogFacts | None:
+        stdout.seek(0)
+        token = self.report.run.token if self.report else None
+        if self.step.events == "none":
+            return None
+        if self.step.events != "auto":
+            return eventlog.read(stdout, token, agent=self.step.events)
+        log = eventlog.read_if_log(stdout, token)
+        if log and log.unreadable:
+            self.console.say("The output looks like a log. If it is not one, use --events none.")
+        return log

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from receivers.step.deliverables import Deliverable, Found, identities
+from receivers.step.deliverables import Deliverable, identities
 from tests.helpers import outside_data
 from tests.step.agent_logs import (
     GOOD,
@@ -228,7 +228,7 @@ def test_what_is_no_deliverable(workspace, path, problem):
         (GOOD, ["--deliverable", "../outside.md"], 1, "outside the workspace"),
         (GOOD, ["--require", OUTPUT], 1, "is the step's own input"),
         (GOOD, ["--log", "-"], 2, "--log takes one value"),
-        (log({"type": "result", "subtype": "success"}), [], 2, "not a pi log"),
+        (log({"type": "result", "status": "success"}), [], 2, "no event that we can read"),
     ],
     ids=["success", "transient", "json", "permanent", "escape", "input", "two logs", "another agent"],
 )  # fmt: skip
@@ -259,13 +259,17 @@ def test_any_other_content_counts_even_through_a_link(workspace, content):
     assert Deliverable(workspace, "out").inspect(identities([workspace / OUTPUT])).problem is None
 
 
-@pytest.mark.parametrize("path", outside_data("field-inputs", "log-*"))
+@pytest.mark.parametrize(
+    "path", outside_data("field-inputs", "log-*") + outside_data("more-field-inputs", "c*.jsonl")
+)
 def test_logs_from_the_field_get_their_verdicts(path):
     expected = {
         "log-empty-last-reply": "transient empty_reply",
         "log-no-resources": "transient provider_error",
         "log-first-prompt-failed": "permanent prompt_failed",
-        "log-another-agent": "permanent unreadable_log",
+        "log-another-agent": "success delivered",
+        "claude-code-overloaded": "transient provider_error",
+        "codex-turn-failed": "transient provider_error",
     }
     assert judged(path.read_bytes()) == expected[path.stem]
 

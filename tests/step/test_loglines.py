@@ -100,10 +100,10 @@ UNREADABLE = {
     "UTF-16": GOOD.decode().encode("utf-16"),
     "UTF-16 or": GOOD + INCIDENT.decode().encode("utf-16-be"),
     "UTF-32": GOOD.decode().encode("utf-32"),
-    "line 2 of": json.dumps(START, indent=2).encode(),
+    "line 2 of": prefixed(b"12:00:01 ", json.dumps(START, indent=2).encode()),
     "on one line": log(*({"log": line} for line in GOOD.decode().splitlines())),
     "beginning is missing": log(assistant("stop"), SETTLED),
-    "not a pi log": log(
+    "no event that we can read": log(
         "Reading the prompt", {"type": "item.completed"}, {"type": "message_end", "id": 1}
     ),
     "one container": prefixed(b"agent-1  | ", INCIDENT) + prefixed(b"agent-2  | ", GOOD),
@@ -126,7 +126,7 @@ def test_a_log_that_cannot_be_read_gets_no_verdict(cause):
         (UNREADABLE["on one line"], True),
         (UNREADABLE["a part that is compressed"], True),
         (b"", False),
-        (UNREADABLE["not a pi log"], False),
+        (UNREADABLE["no event that we can read"], False),
         (log({"type": "session", "user": "ci"}, {"type": "turn_start"}), False),
         (log(f"expected {json.dumps(START)}"), False),
         (b'docs.md:7: "type": "agent_start"\n', False),

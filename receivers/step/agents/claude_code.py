@@ -1,0 +1,66 @@
+"""The output of `claude -p` with `--output-format stream-json` or `json`.
+
+Its events are the `SDKMessage` types of the Claude Agent SDK. Their keys come in any order.
+"""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from receivers.step.agents.reader import FinalEventReader, LogFacts
+
+# The values of `terminal_reason` and `stop_reason` after a whole answer. Old versions have neither.
+_COMPLETE = (None, "completed", "stop_hook_prevented", "end_turn", "stop_sequence", "tool_use")
+
+
+class ClaudeCodeReader(FinalEventReader):
+    AGENT = "claude-code"
+    MENTION = re.compile(r'"subtype\\?"\s*:\s*\\?"(init|success|error_)|"total_cost_usd\\?"\s*:')
+
+    def __init__(self, token: str | None) -> None:
+        super().__init__(token)
+        self._last_result = LogFacts(started=True)
+
+    def _facts_after(self, fields: dict[str, Any], line: int) -> LogFacts | None:
+        match fields:
+            case {"parent_tool_use_id": str()}:  # the agent may recover from a sub-agent's failure
+                return None
+            case {"type": "system", "subtype": "init"} | {"type": "assistant", "session_id": _}:
+                return LogFacts(started=True, error_message=self._text(fields.get("error")))
+            case {"is_error": False, "result": "", "origin": {"kind": "task-notification"}}:
+                return self._last_result  # a background task ended, and the agent added nothing
+            case {"type": "result"} if "is_error" in fields or _has_known_subtype(fields):
+                earlier, facts = self._last_result, self._of_result(fields, line)
+                # Above 0, the index shows that the same process gave the earlier result.
+                if fields.get("result_index") and earlier.finished:
+                    failed = None if earlier.answered else earlier.failure(line)
+                    facts.failed_prompt = earlier.failed_prompt or failed
+                self._last_result = facts
+                return facts
+        return None
+
+    def _of_result(self, result: dict[str, Any], line: int) -> LogFacts:
+        facts = LogFacts(started=True, finished=True, line=line)
+        subtype, reason = result.get("subtype"), result.get("terminal_reason")
+        if str(reason).startswith("aborted"):
+            return replace(facts, aborted=True)
+        if str(subtype).startswith("error_max_"):  # a limit that the user set, such as --max-turns
+            return replace(facts, stop_reason=self._text(subtype))
+        if result.get("is_error") or str(subtype).startswith("error") or self.facts.error_message:
+            errors = result.get("errors")
+            parts = [result.get("result"), *(errors if isinstance(errors, list) else ())]
+            text = " ".join(filter(None, map(self._text, parts))) or self.facts.error_message or ""
+            # Claude Code's own wording often leaves the status out.
+            if isinstance(status := result.get("api_error_status"), float):
+                text = text if f"Error: {status:g}" in text else f"{status:g} {text}"
+            return replace(facts, stop_reason="error", error_message=text[:10_000])
+        for why in (reason, result.get("stop_reason")):
+            if why not in _COMPLETE:
+                return replace(facts, stop_reason=self._text(why))
+        answer = result.get("result") if result.get("structured_output") is None else None
+        is_empty = isinstance(answer, str) and not answer.strip()
+        return replace(facts, stop_reason="stop", empty=is_empty)
+
+
+def _has_known_subtype(result: dict[str, Any]) -> bool:
+    return str(result.get("subtype")).startswith(("success", "error_"))
