@@ -66,13 +66,13 @@ class WatchedRun:
     def assert_no_notice(self, *, timeout: float = 1) -> Run:
         """Fail if a notice was sent, or is sent within `timeout` seconds.
 
-        Any attempt counts: one that came after the run had closed, and one that was refused.
+        Any attempt counts, even a late one, a refused one, or one at a business callback's URL.
         """
         __tracebackhide__ = True
         deadline = time.monotonic() + timeout
         while True:
             left = deadline - time.monotonic()
-            if any(event.callback == PLATFORM_TERMINAL for event in self.events()):
+            if any(map(_is_notice, self.events())):
                 self._fail(self.get(), f"was sent {PLATFORM_TERMINAL}, but no notice was expected")
             if left <= 0:
                 break
@@ -91,12 +91,16 @@ class WatchedRun:
             *(f"  {line}" for line in timeline.lines(self.events())),
         ]
         lines += [
-            f"Went astray: {each.method} {each.path} got {each.http_status} {each.code}"
+            f"Sent to a wrong URL: {each.method} {each.path} got {each.http_status} {each.code}"
             + (f". {each.detail}" if each.run_id else "")
             for each in self._client.unmatched()[:5]
             if each.received_at >= run.created_at
         ]
         raise AssertionError("\n".join(lines))
+
+
+def _is_notice(event: Event) -> bool:
+    return event.callback == PLATFORM_TERMINAL or event.code == "notice_on_business_route"
 
 
 class Receiver:

@@ -60,7 +60,7 @@ def test_refused(run):
 
 @pytest.mark.parametrize("claim", [{"by": "platform_terminal"}, {"status": "done"}])
 def test_closed_otherwise(run, claim):
-    send(run, "failed")
+    send(run, "failed", type=None, callback_kind=None)
     run.assert_closed(**claim)
 
 def test_not_open(run):
@@ -111,6 +111,12 @@ def test_a_business_callback_is_not_a_notice(watched):
 def test_a_late_or_refused_notice_is_still_a_notice(watched, fields):
     post(watched, "result")
     post(watched, **fields)
+    with pytest.raises(AssertionError, match="no notice was expected"):
+        watched.assert_no_notice(timeout=0)
+
+
+def test_a_notice_at_the_results_url_is_still_a_notice(watched):
+    post(watched, url=watched.callbacks["result"])
     with pytest.raises(AssertionError, match="no notice was expected"):
         watched.assert_no_notice(timeout=0)
 

@@ -1,5 +1,6 @@
 """A config file can give the URL shapes and the replies of a real service."""
 
+import html
 import json
 import re
 import subprocess
@@ -100,6 +101,21 @@ def test_a_lost_query_is_404_and_shows_on_its_run(client, query):
     problem(send(run, "delivery_result", url=url), 404, "unknown_run")
     latest = client.unmatched()[0]
     assert latest.run_id == run.id and run.callbacks["delivery_result"] in latest.detail
+
+
+def test_the_pages_show_the_fields_that_select_a_callback(client):
+    run = client.create_run("mb")
+    send(run, "failed", url=f"{client.url}/mb/hooks")
+    assert '"outcome" and "ok" set to false in its body' in client.unmatched()[0].detail
+    text = html.unescape(request("GET", f"{client.url}/runs/{run.id}").data.decode())
+    shown = re.findall(r'id="match-(\w+)".*?<code>(.*?)</code>', text)
+    assert {name: json.loads(fields) for name, fields in shown} == run.match
+
+
+def test_a_notice_at_a_results_former_path_is_sent_to_the_notices_path(client):
+    run = client.create_run("mai")
+    reply = post(run, url=f"{client.url}/mai/runs/{run.id}/delivery_result")
+    assert "to /hooks/tobatsu." in problem(reply, 404, "unknown_callback")["detail"]
 
 
 def test_a_fixed_parameter_or_a_match_tells_callbacks_and_profiles_apart(tmp_path):

@@ -186,7 +186,7 @@ class PlatformTerminal(Struct):
     runner_status: str | None = None
 
 
-class Caution(Struct):
+class EventWarning(Struct):
     """One entry of `warnings`."""
 
     code: str
@@ -194,12 +194,15 @@ class Caution(Struct):
     mark: Mark = "assumed"
 
 
+Caution = EventWarning
+
+
 class Accepted(Struct):
     status: Status
     effect: Effect
     rule: str
     mark: Mark
-    warnings: list[Caution]
+    warnings: list[EventWarning]
 
 
 class Problem(Struct, omit_defaults=True):
@@ -227,7 +230,7 @@ class Event(Struct):
     rule: str
     mark: Mark
     detail: str | None
-    warnings: list[Caution]
+    warnings: list[EventWarning]
     fault: Fault | None
     status_before: Status
     status_after: Status

@@ -13,14 +13,14 @@ def lines(events: Sequence[Event], limit: int | None = MAX_LINES) -> list[str]:
     if not events:
         return ["(no callback arrived)"]
     start = events[0].received_at
-    told = [
+    shown = [
         printable(
             f"#{event.seq} {(event.received_at - start).total_seconds():+.2f}s "
             f"{event.callback}: {event}"
         )
         for event in events
     ]
-    if limit and len(told) > limit:
+    if limit and len(shown) > limit:
         half = limit // 2
-        told[half:-half] = [f"… {len(told) - 2 * half:,} more …"]
-    return told
+        shown[half:-half] = [f"… {len(shown) - 2 * half:,} more …"]
+    return shown

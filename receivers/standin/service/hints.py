@@ -2,7 +2,9 @@
 
 from receivers.contract.profile import Profile
 from receivers.contract.refusal import Refusal
+from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.standin.records import Attempt, RunRecord
+from receivers.standin.service import intent
 from receivers.support import minted
 from receivers.support.text import quote
 
@@ -51,23 +53,25 @@ def unknown_run(run: RunRecord | None, attempt: Attempt) -> Refusal:
 
 def moved(profile: Profile, run: RunRecord, attempt: Attempt) -> Refusal:
     callback = attempt.target.callback
+    meant = PLATFORM_TERMINAL if intent.is_notice(attempt.fields) else callback
     return Refusal(
         "unknown_callback",
         f"{profile.title} does not take {callback} at this path. "
-        f"Post to {profile.path(callback, run.id)}.",
+        f"Post {meant} to {profile.path(meant, run.id)}{with_match(profile, meant)}.",
     )
 
 
-def is_meant_for(owner: RunRecord, attempt: Attempt) -> bool:
-    """The request has this run's token. Do the ids in its body, if it has any, agree?"""
-    ids = {"caller_run_id": owner.id, "task_id": owner.task_id}
-    return all(
-        value is None or attempt.fields.get(name) in (None, value) for name, value in ids.items()
-    )
+def with_match(profile: Profile, callback: str) -> str:
+    """The words to add after a callback's URL, if its body needs `match` fields."""
+    match = profile.callbacks[callback].match
+    fields = " and ".join(f"{quote(name)} set to {quote(value)}" for name, value in match.items())
+    return fields and f", with {fields} in its body"
 
 
-def another_runs_token(owner: RunRecord, attempt: Attempt) -> str:
-    if is_meant_for(owner, attempt):
+def another_runs_token(run: RunRecord, owner: RunRecord, attempt: Attempt) -> str:
+    """The request went to the URL of `run`, with the token of `owner`."""
+    clues = intent.clues_in(attempt.request.token_digest, attempt.fields, [run.id])
+    if intent.likeliest([run, owner], clues) == [owner]:
         return (
             f"This request seems meant for run `{owner.id}`: it has that run's token, but it was "
             "posted to this run's URL. Post each callback to its own run's URL."

@@ -10,7 +10,7 @@ from receivers.contract.decision import Outcome, RunView
 from receivers.contract.profile import Profile
 from receivers.contract.refusal import Refusal
 from receivers.contract.rules import DIAGNOSTIC_FIELDS, PLATFORM_TERMINAL
-from receivers.control.api import Caution, Event, EventEffect, Fault
+from receivers.control.api import Event, EventEffect, EventWarning, Fault
 from receivers.standin.records import Attempt, Decision, RunRecord
 from receivers.standin.service import faults, hints
 from receivers.support import minted
@@ -74,8 +74,8 @@ def decide(
         code=error.code if error else None,
         rule=(error or outcome).rule,
         mark=(error or outcome).mark,
-        detail=_detail(error, attempt),
-        warnings=[Caution(each["code"], each["detail"]) for each in outcome.warnings],
+        detail=_detail(error, run, attempt),
+        warnings=[EventWarning(each["code"], each["detail"]) for each in outcome.warnings],
         fault=fault,
         status_before=before,
         status_after=run.status,
@@ -119,8 +119,8 @@ def _callback_name(profile: Profile, attempt: Attempt) -> str:
     return " or ".join(each for each in profile.callbacks if profile.shares_path(each, name))
 
 
-def _detail(error: Refusal | None, attempt: Attempt) -> str | None:
+def _detail(error: Refusal | None, run: RunRecord, attempt: Attempt) -> str | None:
     """The journal may name another run, which the sender's reply must not."""
     if error and error.code == "invalid_token" and attempt.token_owner:
-        return hints.another_runs_token(attempt.token_owner, attempt)
+        return hints.another_runs_token(run, attempt.token_owner, attempt)
     return error.detail if error else None

@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 
 from receivers.contract import jsontext
-from receivers.control.api import Caution, Fault
+from receivers.control.api import EventWarning, Fault
 
 
 class UtcTime(TypeDecorator[datetime]):
@@ -107,7 +107,7 @@ events = Table(
     Column("rule", Text, nullable=False),
     Column("mark", Text, nullable=False),
     Column("detail", Text),
-    Column("warnings", JsonText(list[Caution], list)),
+    Column("warnings", JsonText(list[EventWarning], list)),
     Column("fault", JsonText(Fault, type(None))),
     Column("status_before", Text, nullable=False),
     Column("status_after", Text, nullable=False),

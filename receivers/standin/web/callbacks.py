@@ -13,11 +13,11 @@ from receivers.contract.request import CallbackRequest
 from receivers.contract.rules import DIAGNOSTIC_FIELDS, REQUIRED_FIELDS
 from receivers.standin.errors import RequestError
 from receivers.standin.records import Attempt, Target
-from receivers.standin.service import addressing, hints
+from receivers.standin.service import addressing
 from receivers.standin.service.operations import Service
 from receivers.standin.service.reception import storable
 from receivers.standin.settings import DROP_CONNECTION
-from receivers.standin.web.errors import note_misaddressed, note_unmatched
+from receivers.standin.web.errors import note_unmatched
 from receivers.standin.web.intake import Bodies, client_has_left
 from receivers.standin.web.replies import problem_reply
 from receivers.support import minted, tokens
@@ -29,6 +29,8 @@ _HEADERS = {
     "content-type": "CONTENT_TYPE",
     "content-encoding": "HTTP_CONTENT_ENCODING",
 }
+
+_Fields = dict[str, Any] | Refusal
 
 
 class ProfileConverter(BaseConverter):
@@ -47,19 +49,21 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
     def receive(**url: str) -> Response:
         environ = request.environ
         token = tokens.bearer(environ.get("HTTP_AUTHORIZATION"))
-        target = None
+        target = fields = None
         with service.room.seat() as seat:
             try:
                 with bodies.read(environ) as body:
                     # Take in. No run is locked yet, so a large body delays nobody else.
-                    attempt = take_in(url, environ, body)
+                    sent, fields = read(environ, body)
+                    attempt = take_in(url, environ, sent, fields)
                     target = attempt.target
                     # Decide and store, under the run's lock and in one transaction.
                     event, _, error, reply = service.callbacks.receive(attempt, seat)
-                    owner = attempt.token_owner if error and error.status == 401 else None
-                    if owner and hints.is_meant_for(owner, attempt):
-                        note_misaddressed(service, attempt, owner)
-                del attempt, body  # A delayed reply must not keep a large body in memory.
+                    if error and error.status == 401 and attempt.token_owner:
+                        note_unmatched(service, error, fields, refused_by=target.run_id)
+                # A delayed reply must not keep a large body in memory.
+                del attempt, sent, body
+                fields = None if event and event.fault else fields
             except RequestError as refused:
                 event, error, reply = None, refused.with_traceback(None), None
 
@@ -76,23 +80,28 @@ def blueprint(service: Service, log: Callable[[str], None]) -> Blueprint:
             # On a URL with no run's id, a 401 may belong to no run, and would leave no trace.
             names_no_run = error.status == 401 and not target
             if names_no_run or error.code in ("unknown_run", "unknown_callback"):
-                note_unmatched(service, error)
+                note_unmatched(service, error, fields)
             return problem_reply(error, service.settings)
         assert target
         return accepted_reply(service.profiles[target.profile], reply)
 
-    def take_in(url: Mapping[str, str], environ: Mapping[str, Any], body: bytes | None) -> Attempt:
+    def read(environ: Mapping[str, Any], body: bytes | None) -> tuple[CallbackRequest, _Fields]:
         headers = {name: environ[key] for name, key in _HEADERS.items() if key in environ}
         sent = CallbackRequest(headers, body, max_body)
         payload = sent.parse(exact=True, masking=minted.Mask)
         if not isinstance(payload, Refusal):  # The rest would only take memory while it waits.
             payload = {name: payload[name] for name in fields_in_use & payload.keys()}
+        return sent, payload
+
+    def take_in(
+        url: Mapping[str, str], environ: Mapping[str, Any], sent: CallbackRequest, payload: _Fields
+    ) -> Attempt:
         if "place" not in url:
             target = Target(url["profile"], url["callback"], url["run_id"], on_its_path=False)
             return Attempt(target, sent, payload)
         query = request.args.to_dict(flat=False) if environ.get("QUERY_STRING") else {}
-        _, target = addressing.choose(
-            service.store, places[url["place"]], url.get("run_id"), query, sent.token, payload
+        target = addressing.choose(
+            service.store, places[url["place"]], url.get("run_id"), query, sent, payload
         )
         return Attempt(
             target, sent, payload, _path_as_sent(environ), can_drop=DROP_CONNECTION in environ

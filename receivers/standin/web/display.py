@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
@@ -37,10 +38,11 @@ def exact(name: str) -> str:
     return revealed(json.dumps(name, ensure_ascii=False))
 
 
-def message(words: str) -> Markup:
-    """One of our own messages, with `code` and "quoted values" set as code, and run `id` as a link.
+def message(words: str, is_run: Callable[[str], bool] | None = None) -> Markup:
+    """One of our own messages, with `code` and "quoted values" set as code.
 
-    A quoted value came from a sender, so backticks inside it stay as they are.
+    A quoted value came from a sender, so backticks inside it stay as they are. In "run `ID`", the
+    id becomes a link only if `is_run` says that this run exists.
     """
     parts: list[str] = []
     for part in _QUOTED_OR_CODE.finditer(words):
@@ -48,7 +50,7 @@ def message(words: str) -> Markup:
             parts.append(part[0])
             continue
         code = Markup("<code>{}</code>").format(revealed(part[1] or part[2]))
-        if part[2] and words.endswith(" run ", 0, part.start()):
+        if is_run and part[2] and words.endswith(" run ", 0, part.start()) and is_run(part[2]):
             code = Markup('<a href="{}">{}</a>').format(url_for("pages.run", run_id=part[2]), code)
         parts.append(code)
     return Markup().join(parts)

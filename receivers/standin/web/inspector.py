@@ -1,15 +1,20 @@
 """The inspector's lists: the runs at /, and the unmatched requests at /unmatched."""
 
+import shlex
 from typing import Any, get_args
 
 from flask import Blueprint, redirect, render_template, request, url_for
+from markupsafe import Markup
 from werkzeug import Response
 
 from receivers.contract.rules import Status
 from receivers.control.api import PageQuery, RunId, RunQuery
 from receivers.standin.service.operations import Service
+from receivers.standin.settings import Settings
 from receivers.standin.store.queries import MAX_UNMATCHED
+from receivers.standin.web import display
 from receivers.standin.web.pages import PAGE_SIZE, filled_in
+from receivers.standin.web.replies import own_url
 
 COUNT_AT_MOST = 1000
 _FILTERS = ("q", "profile", "status", "task_id", "open", "older_than")
@@ -21,6 +26,10 @@ class UnmatchedQuery(PageQuery):
 
 def add_views(pages: Blueprint, service: Service) -> None:
     store = service.store
+
+    @pages.app_template_filter()
+    def with_run_links(words: str) -> Markup:
+        return display.message(words, lambda run_id: bool(store.run(run_id, brief=True)))
 
     @pages.get("/")
     def runs() -> str:
@@ -39,6 +48,7 @@ def add_views(pages: Blueprint, service: Service) -> None:
             unmatched_counts=store.count_unmatched(),
             profiles=service.profiles,
             profile_options=[(name, each.title) for name, each in service.profiles.items()],
+            create_command=_create_command(service.settings),
             status_options=[(status, status) for status in get_args(Status)],
         )
 
@@ -56,6 +66,11 @@ def add_views(pages: Blueprint, service: Service) -> None:
         return render_template(
             "unmatched.html", unmatched=found, query=query, cursor=cursor, kept=MAX_UNMATCHED
         )
+
+
+def _create_command(settings: Settings) -> str:
+    command = shlex.join(["receivers", "runs", "create", "mai", "--url", own_url(settings)])
+    return command + (" --admin-token YOUR_ADMIN_TOKEN" if settings.admin_token else "")
 
 
 def _filters() -> dict[str, Any]:

@@ -68,12 +68,12 @@ def add_views(pages: Blueprint, service: Service) -> None:
             return Response(status=304)
         return render(record, filled_in(request.args, TimelineQuery))
 
-    def astray(run: RunRecord) -> list[Unmatched]:
+    def unmatched_for(run: RunRecord) -> list[Unmatched]:
         return store.unmatched(PageQuery(limit=3), run)[0]
 
     def version(run: RunRecord) -> str:
-        shown = (run.number, run.last_seq, run.refused, run.task_id, run.faults, astray(run))
-        return tokens.digest(repr(shown))[:16]
+        shown = (run.number, run.last_seq, run.refused, run.task_id, run.faults)
+        return tokens.digest(repr((shown, unmatched_for(run))))[:16]
 
     def render(run: RunRecord, query: TimelineQuery, token: str | None = None) -> str:
         etag = version(run)  # Taken first, so that it is never newer than the page.
@@ -95,7 +95,7 @@ def add_views(pages: Blueprint, service: Service) -> None:
             previews=_previews(store, run, timeline.events),
             unlisted=max(run.unauthenticated - MAX_UNAUTHENTICATED_EVENTS, 0),
             listed_at_most=MAX_UNAUTHENTICATED_EVENTS,
-            unmatched=astray(run),
+            unmatched=unmatched_for(run),
             etag=etag,
             token=token,
             curl=token and profile and curl_line(control.with_token(service, run, token)),

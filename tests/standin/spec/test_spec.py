@@ -87,6 +87,7 @@ def test_every_error_and_rule_has_one_anchor_and_every_link_finds_its_own(config
     assert len(anchors) == len(set(anchors))
     assert {*ERRORS, *contract.WARNINGS, *SENDER_RULES, *rules} <= set(anchors)
     assert set(re.findall(r'href="[^"#]*#([^"]+)"', text)) <= set(anchors)
+    assert 'href="/runs/' not in text
 
 
 def test_the_page_follows_the_flags_the_config_file_and_the_port(configured):

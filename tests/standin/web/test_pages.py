@@ -1,6 +1,7 @@
 import html
 import json
 import re
+import shlex
 from urllib.parse import urlencode
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from receivers.client import Client
 from receivers.server import Server
 from receivers.testing import PlatformTerminalFactory
-from tests.helpers import post, problem, request
+from tests.helpers import invoke, post, problem, request
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -54,9 +55,16 @@ def test_the_diagram_shows_the_current_state_and_the_path_taken(new_run, server)
     assert re.findall(r"#(\d+) ·", page(server.url + earlier))[-1] == "36"
 
 
+def test_the_empty_lists_command_creates_a_run_on_this_server(own_server):
+    shown = re.search(r'id="create-command">([^<]+)', page(own_server.url))[1]
+    _, *words = shlex.split(html.unescape(shown))
+    assert words[-2:] == ["--url", own_server.url]
+    assert invoke(*words).returncode == 0
+    assert "1 run left open" in page(own_server.url)
+
+
 def test_the_list_is_filtered_and_paged_and_open_runs_stand_out(own_server):
     client = Client(own_server.url)
-    assert "No runs yet" in page(own_server.url)
     post(client.create_run("mb", id="refused"), state="done")
     post(client.create_run("mb", id="closed"))
     for _ in range(25):

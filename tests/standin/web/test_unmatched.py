@@ -29,6 +29,10 @@ NO_TOKEN = {"Authorization": None}
         ("platform_terminal", "/_control/runs", FORM, 415),
         ("platform_terminal", "/_control/runs/{id}", {}, 405),
         ("platform_terminal", "/_control/runs/{id}/platform_terminal", {}, 404),
+        ("platform_terminal", "/mai/runs/{id}/delivery_result", {}, 404),
+        ("platform_terminal", "/mai/runs/{id}/failed", NO_TOKEN, 404),
+        ("platform_terminal", "/mai/runs/mistyped/result", NO_TOKEN, 404),
+        ("platform_terminal", "/mb/runs/{id}/results", {}, 404),
         ("result", "/mb/runs/{id}/delivery_result", {}, 404),
         ("result", "/mai/runs/{id}/delivery_result", {}, 404),
         ("failed", "/api/mb/runs/{id}/failed", NO_TOKEN, 404),
@@ -45,10 +49,38 @@ def test_the_detail_names_the_one_right_url(new_run, server, client, callback, p
 
 
 @pytest.mark.parametrize("path", ["/", "/_control/runs", "/mb/runs/{id}/delivery_update"])
-def test_all_urls_are_listed_when_the_callback_cannot_be_told(new_run, server, client, path):
+def test_all_urls_are_listed_when_the_callback_is_not_known(new_run, server, client, path):
     run = new_run("mb")
     post(run, "delivery_update", url=server.url + path.format(id=run.id))
     assert re.findall("`(.+?)`", client.unmatched()[0].detail) == list(run.callbacks.values())
+
+
+@pytest.mark.parametrize("path", ["/mb/runs/{id}/result", "/api/{id}/result"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"terminal_reason_kind": "x"},
+        {"callback_kind": "platform_terminal", "terminal_summary": "x" * 70_000},
+        {"callback_kind": "business_update"},
+        {"state": "cancelled"},
+        b'{"type": "tobatsu.platform_terminal", "task_',
+    ],
+    ids=["bare-notice", "long-notice", "update", "cancelled", "cut-short"],
+)
+def test_a_body_that_may_not_be_a_result_is_never_sent_to_the_results_url(new_run, server, client, path, body):  # fmt: skip
+    run = new_run("mai")
+    assert post(run, body=body, url=server.url + path.format(id=run.id)).status == 404
+    latest = client.unmatched()[0]
+    assert latest.run_id == run.id and run.callbacks["platform_terminal"] in latest.detail
+
+
+def test_the_token_and_the_body_outweigh_another_runs_id_in_a_wrong_url(new_run, server, client):
+    run, other = new_run("mb"), new_run("mb")
+    for path in (f"/mai/runs/{other.id}/failed", f"/api/{other.id}"):
+        post(run, url=server.url + path)
+        assert client.unmatched()[0].run_id == run.id
+        post(other, url=server.url + path, headers={"Authorization": f"Bearer {run.token}"})
+        assert client.unmatched()[0].run_id == other.id
 
 
 def test_no_run_is_guessed_from_a_clue_that_fits_two_or_from_a_word_of_the_route(own_server):
@@ -78,6 +110,22 @@ def test_a_browsers_own_requests_and_mistaken_control_calls_are_not_kept(own_ser
     assert request("POST", f"{own_server.url}/_control/runs", {"profile": "x"}).status == 422
     assert request("POST", f"{own_server.url}/", b"profile=x", FORM).status == 422
     assert Client(own_server.url).unmatched() == []
+
+
+@pytest.mark.parametrize("browser", [{"Accept": "text/html,*/*"}, {"User-Agent": "Mozilla/5.0"}])
+def test_a_browsers_get_is_not_a_lost_callback_but_a_senders_is(new_run, client, browser):
+    run = new_run("mb")
+    url = run.callbacks["platform_terminal"]
+
+    def kept():
+        return [each.http_status for each in client.unmatched() if each.run_id == run.id]
+
+    for method, target in [("GET", url), ("HEAD", url), ("OPTIONS", url), ("GET", f"{url}/x")]:
+        assert request(method, target, headers=browser).status in (404, 405)
+    assert kept() == []
+    request("GET", url)
+    request("GET", f"{url}/x", headers=browser | {"Authorization": f"Bearer {run.token}"})
+    assert kept() == [404, 405]
 
 
 def test_all_are_reachable_by_paging_and_a_new_run_does_not_inherit_a_deleted_ones(own_server):
@@ -132,6 +180,8 @@ def test_a_callback_at_another_runs_url_shows_on_both_pages(new_run, server, cli
     assert f'href="/runs/{meant.id}"' in pages[other.id] and "seems meant for" in pages[other.id]
     assert meant.callbacks[callback] in client.unmatched()[0].detail
     assert [client.get_run(run.id).status for run in (meant, other)] == ["running"] * 2
+    client.delete_run(other.id)
+    assert f'href="/runs/{other.id}"' not in page(f"{server.url}/runs/{meant.id}")
 
 
 def test_another_runs_token_with_this_runs_ids_is_blamed_on_the_token(new_run, client):
