@@ -24,6 +24,11 @@ HOSTS = {
 
 @pytest.mark.parametrize("host", HOSTS)
 def test_an_example_host_passes_the_strict_check(host, database, tmp_path):
+    on_postgres = database.startswith("postgresql")
+    if host == "django" and not on_postgres:
+        pytest.skip("test_install.py checks it on SQLite")
+    if host == "fastapi" and on_postgres:
+        pytest.skip("it always uses SQLite")
     profile, (*words, last) = HOSTS[host]
     port = free_port()
     url = f"http://127.0.0.1:{port}"
