@@ -81,33 +81,34 @@ def test_the_contract_installs_alone_from_a_wheel_an_sdist_and_a_git_url(
 ):
     project, venv = clone / "packaging/contract", tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", project], check=True)
-    if installer == "pip":
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        pip = [venv / "bin/pip"]
-    else:
-        subprocess.run([*UV, "venv", "--python", sys.executable, venv], check=True)
-        pip = [*UV, "pip"]
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    install, uninstall = {
+        "pip": ([venv / "bin/pip", "install"], [venv / "bin/pip", "uninstall", "--yes"]),
+        "uv": (
+            [*UV, "pip", "install", "--python", venv],
+            [*UV, "pip", "uninstall", "--python", venv],
+        ),
+    }[installer]
 
     def run(*command):
-        env = os.environ | {"VIRTUAL_ENV": str(venv), "PIP_YES": "1"}
-        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
 
     def installed():
-        listed = json.loads(run(*UV, "pip", "list", "--format", "json"))
+        listed = json.loads(run(*UV, "pip", "list", "--python", venv, "--format", "json"))
         return {each["name"]: each["version"] for each in listed}
 
     before = installed()
     sources = [*sorted((project / "dist").iterdir()), contract_url(clone)]
     assert len(sources) == 3
     for source in sources:
-        run(*pip, "install", source)
+        run(*install, source)
         added = dict(installed().items() - before.items())
         assert added.pop("callback-receivers-contract") == __version__
         assert added.keys() - {"six"} == {"msgspec", "transitions"}  # transitions needs six.
         assert not (venv / "bin/receivers").exists()
         output = run(venv / "bin/python", "-c", EMBEDDING["python file=decide.py"])
         assert output == EMBEDDING["text"]
-        run(*pip, "uninstall", "callback-receivers-contract")
+        run(*uninstall, "callback-receivers-contract")
 
 
 def test_django_with_only_the_contract_passes_the_strictest_check(clone, tmp_path):
