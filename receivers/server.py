@@ -61,7 +61,7 @@ class Server:
             service = create_service(settings, in_use)
             stack.callback(service.store.close)
             stack.callback(listener.stop)
-            stack.callback(service.room.close)
+            stack.callback(service.waits.close)
             app = create_app(service, log)
             listener.serve(app, threads=THREADS, max_body=max(max_body, MAX_CONTROL_BODY))
             self.url = listener.url

@@ -13,10 +13,10 @@ from receivers.support.text import counted
 @click.command()
 @click.option(
     "--older-than",
-    metavar="DAYS",
     required=True,
-    type=options.Number(0, 36_500),
-    help="Remove the runs that closed more than this many days ago.",
+    type=options.Duration(bare="d"),
+    help="Remove the runs that closed longer ago than this, such as 30d or 12h. "
+    "A number without a unit is in days.",
 )
 @click.option("--dry-run", is_flag=True, help="Count the runs and events, but write nothing.")
 @options.database
@@ -24,10 +24,10 @@ def prune(older_than: float, dry_run: bool, database: str) -> None:
     """Remove old closed runs and their events. Open runs are never removed."""
     from receivers.standin.store import pruning
 
-    closed_before = datetime.now(UTC) - timedelta(days=older_than)
+    closed_before = datetime.now(UTC) - timedelta(seconds=older_than)
     runs = events = 0
 
-    def tell() -> None:
+    def print_counts() -> None:
         verb = "Would remove" if dry_run else "Removed"
         click.echo(f"{verb} {counted(runs, 'closed run')} and {counted(events, 'event')}.")
 
@@ -36,6 +36,6 @@ def prune(older_than: float, dry_run: bool, database: str) -> None:
             for more_runs, more_events in pruning.prune(database, closed_before, dry_run=dry_run):
                 runs, events = runs + more_runs, events + more_events
         except (StoreUnavailable, KeyboardInterrupt):
-            tell()  # The earlier batches stay removed.
+            print_counts()  # The earlier batches stay removed.
             raise
-    tell()
+    print_counts()

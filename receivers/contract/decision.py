@@ -210,10 +210,10 @@ def _refuse_callback(
 
 
 def refuse_token(token: str | None) -> Refusal:
-    mend = "Send the token that this run was created with, as `Authorization: Bearer <token>`."
+    advice = "Send the token that this run was created with, as `Authorization: Bearer <token>`."
     if token is None:
-        return Refusal("missing_token", f"Authorization carries no bearer token. {mend}")
-    return Refusal("invalid_token", f"The token in Authorization is not this run's. {mend}")
+        return Refusal("missing_token", f"Authorization carries no bearer token. {advice}")
+    return Refusal("invalid_token", f"The token in Authorization is not this run's. {advice}")
 
 
 def _check_match(profile: Description, callback: str, payload: Payload) -> Refusal | None:

@@ -51,9 +51,8 @@ def create_app(service: Service, log: Callable[[str], None]) -> Flask:
     # A sender may not follow a redirect, so we never send one of our own.
     app.url_map.strict_slashes = False
     app.url_map.merge_slashes = False
-    app.url_map.converters["profile"] = callbacks.ProfileConverter
 
-    app.register_blueprint(callbacks.blueprint(service, log))
+    callbacks.register(app, service, log)
     app.register_blueprint(control.health_blueprint(service))
     app.register_blueprint(guard.protect(control.blueprint(service), service.settings))
     routes = pages.blueprint()

@@ -17,7 +17,7 @@ _CANNOT_DROP = (
 )
 
 
-def impossible(faults: Sequence[Fault], profile: Profile, can_drop: bool) -> list[FieldError]:
+def errors_in(faults: Sequence[Fault], profile: Profile, can_drop: bool) -> list[FieldError]:
     """An error for each fault that could never happen."""
     errors = []
     for index, fault in enumerate(faults):
@@ -34,10 +34,10 @@ def next_for(run: RunRecord, callback: str) -> Fault | None:
     return next((fault for fault in run.faults if fault.callback in (None, callback)), None)
 
 
-def play(run: RunRecord, attempt: Attempt) -> tuple[Fault | None, ErrorReply | None]:
+def use_next(run: RunRecord, attempt: Attempt) -> tuple[Fault | None, ErrorReply | None]:
     """Use up the next fault. Return it, and the reply if it stops the callback from being applied.
 
-    A fault that this server cannot play right now stays on the list.
+    A fault that this server cannot produce right now stays on the list.
     """
     fault = next_for(run, attempt.target.callback)
     if fault is None:

@@ -14,7 +14,7 @@ from receivers.standin.errors import ControlError
 from receivers.standin.records import RunRecord
 from receivers.standin.service import faults
 from receivers.standin.service.callbacks import Callbacks
-from receivers.standin.service.waiting import WaitingRoom
+from receivers.standin.service.waiting import Waits
 from receivers.standin.settings import Settings
 from receivers.standin.store import Store
 from receivers.support import minted, tokens
@@ -29,11 +29,11 @@ class Service:
         self.profiles = profiles
         self.store = store
         self.reason_kinds = (REASON_KIND, *settings.reason_kinds)
-        self.room = WaitingRoom(store.still_open)
-        self.callbacks = Callbacks(profiles, self.reason_kinds, store, self.room)
+        self.waits = Waits(store.still_open)
+        self.callbacks = Callbacks(profiles, self.reason_kinds, store, self.waits)
 
     def create_run(self, new: NewRun, *, can_drop: bool) -> tuple[RunRecord, str]:
-        """The run, and the only clear copy of its token."""
+        """The run, and its token, which is not stored in clear."""
         _check_faults(new.faults, self._profile(new.profile), can_drop)
         token = new.token or minted.mint()
         run = RunRecord(
@@ -85,7 +85,7 @@ class Service:
         return self.run(run_id, brief=True)
 
     def renew_token(self, run_id: str) -> str:
-        """Replace the run's token, and return the only clear copy of the new one."""
+        """Replace the run's token, and return the new one, which is not stored in clear."""
         token = minted.mint()
 
         def change(run: RunRecord) -> None:
@@ -97,7 +97,7 @@ class Service:
     def delete_run(self, run_id: str) -> None:
         if not self.store.delete_run(run_id):
             raise _no_such_run(run_id)
-        self.room.wake([run_id])
+        self.waits.wake([run_id])
 
     def outcome(self, run: RunRecord) -> tuple[int, object]:
         """How many callbacks closed the run, and the body of the business callback that did."""
@@ -121,7 +121,7 @@ class Service:
         run = self.run(run_id, brief=True)
         if run.closed_by or not seconds:
             return run
-        self.room.wait(run_id, seconds, client_has_left)
+        self.waits.wait(run_id, seconds, client_has_left)
         return self.run(run_id, brief=True)
 
     def _profile(self, name: str) -> Profile:
@@ -138,7 +138,7 @@ def masked(stored: bytes, run: RunRecord) -> bytes:
 
 
 def _check_faults(wanted: Sequence[Fault], profile: Profile, can_drop: bool) -> None:
-    if errors := faults.impossible(wanted, profile, can_drop):
+    if errors := faults.errors_in(wanted, profile, can_drop):
         raise ControlError.listing(errors)
 
 

@@ -1,6 +1,6 @@
-"""Apply the contract's decision to a stored run, with what only a stand-in adds.
+"""Apply the contract's decision to a stored run, and add the stand-in's faults, hints and event.
 
-That is its faults, its hints and its journal. There is no I/O here, and the caller holds the lock.
+There is no I/O here, and the caller holds the lock.
 """
 
 from collections.abc import Sequence
@@ -28,8 +28,8 @@ def decide(
     if profile is None or run is None or run.profile != profile.name:
         return Decision(None, None, hints.unknown_run(run, attempt))
 
-    authentic = request.has_token(run.token_hash)
-    mask = minted.Mask(request.token, *(_service_token(run, request.body) if authentic else ()))
+    has_token = request.has_token(run.token_hash)
+    mask = minted.Mask(request.token, *(_service_token(run, request.body) if has_token else ()))
     outcome = decision.decide(
         profile,
         RunView(status=run.status, task_id=run.task_id, token_digest=run.token_hash, id=run.id),
@@ -44,8 +44,8 @@ def decide(
     fault: Fault | None = None
     if not target.on_its_path and target.callback in profile.callbacks:
         error = hints.moved(profile, run, attempt)
-    elif authentic and target.callback in profile.callbacks:
-        fault, forced = faults.play(run, attempt)
+    elif has_token and target.callback in profile.callbacks:
+        fault, forced = faults.use_next(run, attempt)
         error = forced or error
 
     before = run.status
@@ -56,7 +56,7 @@ def decide(
     else:
         _apply(outcome, run, attempt)
 
-    if not authentic:
+    if not has_token:
         run.unauthenticated += 1
         if run.unauthenticated > MAX_UNAUTHENTICATED_EVENTS:
             return Decision(None, None, error)
@@ -64,7 +64,7 @@ def decide(
     run.last_seq += 1
     http_status = error.status if error else outcome.http_status
     body = outcome.body
-    if authentic and body is None:  # The contract reads no body of an unknown callback.
+    if has_token and body is None:  # The contract reads no body of an unknown callback.
         body = request.body and mask.in_body(request.body)
     event = Event(
         seq=run.last_seq,

@@ -27,8 +27,8 @@ from receivers.control.api import (
 )
 from receivers.standin.errors import ControlError
 from receivers.standin.records import RunRecord
+from receivers.standin.service.one_at_a_time import OneAtATime
 from receivers.standin.service.operations import Service
-from receivers.standin.service.turns import Turns
 from receivers.standin.settings import DROP_CONNECTION
 from receivers.standin.web import intake, replies
 from receivers.standin.web.replies import json_reply, own_url, public_url
@@ -99,14 +99,16 @@ def health_blueprint(service: Service) -> Blueprint:
 
 def blueprint(service: Service) -> Blueprint:
     routes = Blueprint("control", __name__, url_prefix="/_control")
-    large = Turns(replies.MAX_LARGE_WAITING, replies.LARGE_WAIT_SECONDS, "large replies are due")
+    large = OneAtATime(
+        replies.MAX_LARGE_WAITING, replies.LARGE_WAIT_SECONDS, "large replies are due"
+    )
     in_detail = partial(_in_detail, service)
 
     def run_reply(brief: RunRecord, view: Callable[[RunRecord], object]) -> Response:
         """A run's whole diagnostics can be as large as a body."""
         if not brief.has_cut_diagnostics:
             return json_reply(view(brief))
-        with large.turn():
+        with large.admitted():
             return json_reply(view(service.run(brief.id)))
 
     def next_url(cursor: int | None) -> str | None:
@@ -163,7 +165,7 @@ def blueprint(service: Service) -> Blueprint:
                 f"There is no body for event {seq} of {run.last_seq}. None is kept for an attempt "
                 "that lacked the run's token or was over the size limit.",
             )
-        with large.turn() if size > replies.SMALL_REPLY else nullcontext():
+        with large.admitted() if size > replies.SMALL_REPLY else nullcontext():
             reply = replies.bytes_reply(service.body(run, seq), "application/octet-stream")
         reply.headers["Content-Disposition"] = f'attachment; filename="{run.id}-{seq}.json"'
         return reply

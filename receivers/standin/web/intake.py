@@ -12,7 +12,7 @@ from receivers.contract import jsontext
 from receivers.contract.refusal import FieldError
 from receivers.contract.request import body_too_large, is_json, malformed_json
 from receivers.standin.errors import ControlError
-from receivers.standin.service.turns import Turns
+from receivers.standin.service.one_at_a_time import OneAtATime
 from receivers.standin.settings import CLIENT_SOCKET, MAX_CONTROL_BODY
 from receivers.support import hints, minted, tokens
 from receivers.support.text import cut, either, printable, quote
@@ -29,7 +29,7 @@ class Bodies:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._large = Turns(MAX_LARGE_WAITING, LARGE_WAIT_SECONDS, "large bodies are arriving")
+        self._large = OneAtATime(MAX_LARGE_WAITING, LARGE_WAIT_SECONDS, "large bodies are arriving")
 
     @contextmanager
     def read(self, environ: Mapping[str, Any]) -> Iterator[bytes | None]:
@@ -45,7 +45,7 @@ class Bodies:
         if len(body) < SMALL_BODY:
             yield body if len(body) <= self._limit else None
             return
-        with self._large.turn():
+        with self._large.admitted():
             body += stream.read(wanted - len(body))
             yield body if len(body) <= self._limit else None
 
@@ -115,9 +115,9 @@ def convert(document: Mapping[str, Any], shape: type[Shape], *, strict: bool) ->
     values = {}
     for name, value in document.items():
         if name not in fields:
-            mend = f"Use {either(fields)}" if fields else "This call takes none"
+            advice = f"Use {either(fields)}" if fields else "This call takes none"
             key = minted.redact(name, *tokens_sent())  # A token that was cut would be missed later.
-            detail = f"{quote(key)} is not a known key. {mend}."
+            detail = f"{quote(key)} is not a known key. {advice}."
             errors.append(FieldError("invalid_request", printable(cut(key, 120)), detail))
             continue
         try:

@@ -34,7 +34,8 @@ def test_only_runs_closed_long_enough_ago_are_removed(aged, database):
         return invoke("prune", "--database", database, "--older-than", *arguments).stdout.strip()
 
     assert prune(7, "--dry-run") == "Would remove 5 closed runs and 10 events."
-    assert prune(10.1) == "Removed 0 closed runs and 0 events."
+    assert prune("239h", "--dry-run") == prune("9d", "--dry-run") == prune(7, "--dry-run")
+    assert prune(10.1) == prune("241h") == "Removed 0 closed runs and 0 events."
     assert prune(9.9) == "Removed 5 closed runs and 10 events."
     assert prune(0) == "Removed 1 closed run and 2 events."
     assert [run.id for run in aged.list_runs()] == ["open"]
