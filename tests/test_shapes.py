@@ -157,6 +157,9 @@ def test_every_example_of_the_spec_follows_the_file():
     assert len(notices) > 10 and all(notice["tenant"] == "blue" for notice in notices)
     assert {json.loads(body)["type"] for path, body in requests if path == "/hooks/delivery?run=gwr_1"} == {"update", "result"}  # fmt: skip
     assert "HTTP/1.1 404" not in spec
+    assert "| `paths` | Every other path is our choice. | assumed |" in spec  # Mai's `failed`
+    assert "What is the path" in spec.partition("Questions for MB")[0]
+    assert "What is the path" not in spec.partition("Questions for MB")[2]
 
 
 def test_both_checks_follow_the_file(client):

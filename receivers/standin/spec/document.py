@@ -1,6 +1,6 @@
 """What the spec says. The page and the Markdown are two templates over this content."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jinja2
@@ -11,17 +11,25 @@ from receivers.contract.profile import Profile, Rule
 from receivers.contract.rules import Status
 from receivers.contract.sender_rules import SENDER_RULES
 from receivers.standin.errors import OWN_ERRORS
-from receivers.standin.spec import assumptions, comparison, prose
+from receivers.standin.spec import assumptions, comparison, configured, prose, questions
 from receivers.standin.spec.exchange import Example
 from receivers.standin.spec.playground import Playground
-from receivers.standin.spec.questions import QUESTIONS
 
 
 def content(playground: Playground, sender_examples: Mapping[str, Example]) -> dict[str, Any]:
     profiles = list(playground.profiles.values())
     rules = SENDER_RULES.values()
+
+    def stated(ids: Iterable[str]) -> list[configured.Statement]:
+        clauses = (assumptions.ASSUMPTIONS[id] for id in ids)
+        kinds = playground.reason_kinds
+        return [
+            each for clause in clauses for each in configured.statements(clause, profiles, kinds)
+        ]
+
     return {
         "prose": prose,
+        "is_configured": any(map(configured.changes_examples, profiles)),
         "profiles": profiles,
         "titles": {profile.name: profile.title for profile in profiles},
         "comparison": comparison.rows(profiles, playground.reason_kinds),
@@ -33,9 +41,9 @@ def content(playground: Playground, sender_examples: Mapping[str, Example]) -> d
         "sender_rules": [rule for rule in rules if rule.id not in contract.RED_LINES],
         "rejections": _rejections(playground),
         "warnings": contract.WARNINGS.values(),
-        "assumptions": assumptions.ASSUMPTIONS.values(),
-        "within": assumptions.within_rules(profiles),
-        "questions": QUESTIONS,
+        "assumptions": stated(assumptions.ASSUMPTIONS),
+        "within": {id: stated(ids) for id, ids in assumptions.within_rules(profiles).items()},
+        "questions": questions.still_open(profiles),
         "own_errors": OWN_ERRORS,
     }
 
@@ -52,7 +60,7 @@ def markdown(content: dict[str, Any]) -> str:
 
 
 def _plain(text: str) -> str:
-    """A title or a name from the config file, escaped so that Markdown shows it as it is."""
+    """Text from the config file, escaped so that Markdown shows it as it is."""
     return "".join(f"&#{ord(each)};" if each in "&<>|[]*`\\" else each for each in text)
 
 
@@ -77,7 +85,11 @@ def _endings(profile: Profile) -> list[tuple[str, str, str, contract.Mark]]:
 
 
 def _rejections(playground: Playground) -> dict[str, contract.ErrorCode]:
-    """The contract's list, with the limit that this server was started with."""
-    too_large = contract.REJECTIONS["body_too_large"]
-    when = f"{too_large.when} The limit is {playground.max_body:,} bytes (`--max-body`)."
-    return contract.REJECTIONS | {"body_too_large": too_large._replace(when=when)}
+    """The contract's list, with what depends on this server's flags and config file."""
+    added = {"body_too_large": f"The limit is {playground.max_body:,} bytes (`--max-body`)."}
+    if any(map(configured.has_url_without_run, playground.profiles.values())):
+        added["unknown_run"] = "On a URL with no run id, a request that fits no run gets 401."
+    return {
+        code: error._replace(when=f"{error.when} {added[code]}") if code in added else error
+        for code, error in contract.REJECTIONS.items()
+    }

@@ -48,6 +48,7 @@ class _Recorder:
 
     def __init__(self, app: WSGIApplication, profile: Profile) -> None:
         self._app = app
+        self._profile = profile
         sample = samples.body(profile, PLATFORM_TERMINAL, None, "")
         self._added = {
             name: sample[name] for name in sample if name not in samples.notice(None, None)
@@ -63,7 +64,7 @@ class _Recorder:
         reply = Response.from_app(self._app, environ | content, True)
         if not request.path.startswith("/_control/"):
             path = request.full_path.removesuffix("?")
-            self._exchanges.append(Exchange.of(path, request.headers, body, reply))
+            self._exchanges.append(Exchange.of(self._profile, path, request.headers, body, reply))
         return reply(environ, start_response)
 
     def take(self) -> list[Exchange]:

@@ -7,20 +7,31 @@ from typing import NamedTuple
 
 from werkzeug import Response
 
+from receivers.contract.profile import Profile
+from receivers.standin.spec.configured import CONFIGURED, Source
+
 _SHOWN_HEADERS = ("Authorization", "Content-Type", "User-Agent", "Retry-After", "WWW-Authenticate")
 
 
 class Exchange(NamedTuple):
     request: str
     reply: str
+    reply_mark: Source  # Where the body of the reply comes from.
 
     @classmethod
     def of(
-        cls, path: str, headers: Iterable[tuple[str, str]], body: bytes, reply: Response
+        cls,
+        profile: Profile,
+        path: str,
+        headers: Iterable[tuple[str, str]],
+        body: bytes,
+        reply: Response,
     ) -> "Exchange":
+        is_configured = reply.get_json(silent=True) in profile.replies.values()
         return cls(
             _message(f"POST {path} HTTP/1.1", headers, body),
             _message(f"HTTP/1.1 {reply.status}", reply.headers, reply.get_data()),
+            CONFIGURED if is_configured else "assumed",
         )
 
 
@@ -30,9 +41,13 @@ class Example(NamedTuple):
 
     def replacing(self, pattern: str, text: str) -> "Example":
         """The same example, with `text` in the place of each match of the regular expression."""
+
+        def replaced(message: str) -> str:
+            return re.sub(pattern, lambda _: text, message)
+
         exchanges = [
-            Exchange(*(re.sub(pattern, lambda _: text, message) for message in exchange))
-            for exchange in self.exchanges
+            each._replace(request=replaced(each.request), reply=replaced(each.reply))
+            for each in self.exchanges
         ]
         return Example(self.setting, exchanges)
 

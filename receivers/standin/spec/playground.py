@@ -1,6 +1,7 @@
 """Put a sequence of callbacks to the real rules, on a run that is never stored."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -25,9 +26,10 @@ SERVICE_TOKEN = "<the service token>"
 class Choice(NamedTuple):
     label: str
     role: Role
-    breaks: str | None = None  # The red line that this callback crosses.
+    breaks: str | None = None  # The red line or the rejection that this callback shows.
     changes: Mapping[str, Any] = {}
     token: str = tokens.HIDDEN
+    url_of: Role | None = None  # Set if it is posted to another callback's URL.
 
 
 _CANCELLED = {
@@ -48,6 +50,8 @@ CHOICES = {
         "reason “agent_failed”", "notice", "reason-kind", {"terminal_reason_kind": "agent_failed"}
     ),
     "job": Choice("the job id", "notice", "task-id", {"task_id": JOB_ID}),
+    "empty": Choice("an empty task id", "notice", "task-id", {"task_id": ""}),
+    "misrouted": Choice("the result's URL", "notice", "notice_on_business_route", url_of="result"),
 }
 
 
@@ -69,31 +73,46 @@ class Playground:
         steps = [self._send(profile, run, choice) for choice in choices]
         return Played(run.status, steps)
 
-    def examples(self, profile: Profile) -> dict[str, Example]:
-        """One example for each state rule and red line of the profile, by the rule's id."""
+    def examples(self, profile: Profile) -> dict[str, list[Example]]:
+        """The examples of each state rule, red line and rejection that has some, by its id."""
         roomy = replace(self, max_body=MAX_BODY)  # A tiny limit would turn every example into 413.
-        examples = {}
+        examples: dict[str, list[Example]] = defaultdict(list)
+
+        def add(id: str, setting: str, *choices: Choice) -> None:
+            event, exchange = roomy.play(profile, choices).steps[-1]
+            if event.rule == id:  # A config file may make a mistake impossible, or another one.
+                examples[id].append(Example(setting, [exchange]))
+
+        name, result, notice = (
+            profile.callback_for("result"),
+            CHOICES["result"],
+            CHOICES["platform"],
+        )
         for rule in profile.rules:
             if INITIAL_STATUS in rule.sources:
-                setting = f"On a new run: {rule.callback}"
-                choices = [Choice(rule.callback, profile.roles[rule.callback])]
+                choice = Choice(rule.callback, profile.roles[rule.callback])
+                add(rule.id, f"On a new run: {rule.callback}", choice)
             else:
-                setting = f"After {profile.callback_for('result')}: platform_terminal"
-                choices = [CHOICES["result"], CHOICES["platform"]]
-            examples[rule.id] = Example(setting, [roomy.play(profile, choices).steps[-1][1]])
+                add(rule.id, f"After {name}: platform_terminal", result, notice)
+                add(rule.id, f"After platform_terminal: {name}", notice, result)
         for choice in CHOICES.values():
             if choice.breaks:
                 wrong = self._still_wrong(choice, profile)
-                setting = f"On a new run: platform_terminal with {wrong.label}"
-                examples[choice.breaks] = Example(
-                    setting, [roomy.play(profile, [wrong]).steps[0][1]]
-                )
+                add(choice.breaks, f"On a new run: platform_terminal with {wrong.label}", wrong)
         return examples
 
-    def _still_wrong(self, choice: Choice, profile: Profile) -> Choice:
+    def is_wrong(self, choice: Choice) -> bool:
+        """Does the callback break a rule of at least one receiver?"""
+        profiles = self.profiles.values()
+        return bool(choice.breaks) and not all(self._was_added(choice, each) for each in profiles)
+
+    def _was_added(self, choice: Choice, profile: Profile) -> bool:
         """A flag or the config file can add the reason kind that `choice` expects to be refused."""
         kind = choice.changes.get("terminal_reason_kind")
-        if kind not in (*self.reason_kinds, *profile.reason_kinds):
+        return kind in (*self.reason_kinds, *profile.reason_kinds)
+
+    def _still_wrong(self, choice: Choice, profile: Profile) -> Choice:
+        if not self._was_added(choice, profile):
             return choice
         changes = {"terminal_reason_kind": "not_in_the_closed_set"}
         return choice._replace(label="an unknown reason", changes=changes)
@@ -105,10 +124,14 @@ class Playground:
             for each in (profile, *self.profiles.values())
             if (name := each.callback_for(choice.role))
         )
+        fields = samples.body(owner, callback, TASK_ID, RUN_ID) | dict(choice.changes)
+        other = choice.url_of and profile.callback_for(choice.url_of)
+        # If both have one URL, the body selects the callback, and nothing is wrong.
+        if other and profile.path(other) != profile.path(callback):
+            callback = other
         path = f"/{profile.name}/runs/{RUN_ID}/{callback}"
         if owner is profile:
             path = profile.path(callback, RUN_ID)
-        fields = samples.body(owner, callback, TASK_ID, RUN_ID) | dict(choice.changes)
         body = json.dumps(fields).encode()
         headers = {
             "Authorization": f"Bearer {choice.token}",
@@ -120,4 +143,4 @@ class Playground:
         decision = reception.decide(profile, run, attempt, self.reason_kinds)
         assert decision.event
         reply = self.answer(profile, decision)
-        return decision.event, Exchange.of(path, headers.items(), body, reply)
+        return decision.event, Exchange.of(profile, path, headers.items(), body, reply)

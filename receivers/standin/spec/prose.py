@@ -18,8 +18,9 @@ LESSONS = {
     "What is the same": (
         "A run starts as `running`. The first result, failure or notice closes it. Any later "
         "callback changes nothing. We call that event only, and MB calls it secondary. Our "
-        "receivers accept and record every late callback. For the real ones, less is agreed: see "
-        "`mai-late` and `mb-late`."
+        "receivers accept and record every late callback. For the real ones, less is agreed. Both "
+        "answer 2xx to a late notice, and Mai records a late callback. That MB records one, and "
+        "how either answers a late business callback, are assumed."
     ),
     "What differs": (
         "Mai takes progress updates. An update makes the run `partial`, which is still open, so "
@@ -44,6 +45,15 @@ EXAMPLES = (
     "callback's body and the whole reply are assumed, except for the status codes of MB's "
     "red lines."
 )
+CONFIGURED_EXAMPLES = (
+    "Each example shows what these receivers answer. The table of differences says which paths, "
+    "bodies and replies come from the config file. The other paths, business bodies and replies "
+    "are assumed, except for the status codes of MB's red lines."
+)
+VECTORS = (
+    "To port these rules to another language, test your code against the vectors that "
+    "`receivers spec --json` writes."
+)
 RED_LINES = (
     "A receiver refuses a notice that breaks one of these four rules. The mark beside a "
     "receiver's name says whether we know that it enforces the rule."
@@ -63,7 +73,7 @@ REJECTIONS = (
 )
 WARNINGS = (
     "We do not know whether the real receivers refuse these. They are accepted here, and the "
-    "reply and the run's timeline carry a warning."
+    "run's timeline carries a warning. So does the reply, unless a config file replaces its body."
 )
 ASSUMPTIONS = (
     "The agreement says nothing about these, so we chose. The rules above that are marked "

@@ -1,9 +1,12 @@
 """Each assumption as a question for the team that can answer it. A test finds missing ones."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from receivers.contract.rules import MAX_BODY, MAX_NESTING, REASON_KIND, RED_LINES, WARNINGS
-from receivers.contract.sender_rules import REPLY_TIMEOUT
+from receivers.contract.profile import Profile
+from receivers.contract.rules import MAX_NESTING, REASON_KIND, RED_LINES, WARNINGS
+from receivers.contract.sender_rules import FINAL_REFUSALS, REPLY_TIMEOUT
+from receivers.standin.spec import configured
 
 
 class Question(NamedTuple):
@@ -15,18 +18,20 @@ def _ask(text: str, *rules: str) -> Question:
     return Question(text, rules)
 
 
+_FINAL = f"{', '.join(map(str, FINAL_REFUSALS[:-1]))} and {FINAL_REFUSALS[-1]}"
+
 _FOR_BOTH_RECEIVERS = [
+    _ask("What is the path of each callback?", "paths"),
+    _ask("How do you answer for an unknown run or callback?", "unknown_run", "unknown_callback"),
     _ask(
-        "What is the path of each callback? Does an unknown run or callback get 404?",
-        *("paths", "unknown_run", "unknown_callback"),
-    ),
-    _ask(
-        f"Do you accept any `terminal_reason_kind` besides `{REASON_KIND}`?",
+        "Which values of `terminal_reason_kind` do you accept? The agreement names only "
+        f"`{REASON_KIND}`.",
         "reason-kind",
         "invented-kinds",
         "configured-kinds",
     ),
-    _ask("Does every accepted callback, even a late one, get exactly 200?", "accepted-200"),
+    _ask("Which 2xx does an accepted callback get?", "accepted-200"),
+    _ask("How do you answer a business callback for a closed run?", "late-business"),
     _ask("What is in the body of your reply, when you accept and when you refuse?", "reply-body"),
     _ask("Does a run read as closed as soon as you have sent the reply?", "read-after-reply"),
     _ask("Is a callback on disk before you send its 2xx?", "kept-after-crash"),
@@ -45,7 +50,7 @@ _FOR_BOTH_RECEIVERS = [
         *("business-token", "business-task-id"),
     ),
     _ask(
-        "Does a notice need `task_id`, `state` and `terminal_reason_kind`, and no other field? "
+        "Which fields does a notice need besides `task_id`, `state` and `terminal_reason_kind`? "
         "May it have fields that you do not know, and may its summary be any text?",
         *("invalid_payload", "required-fields", "optional-fields", "unknown-fields", "any-text"),
     ),
@@ -58,6 +63,15 @@ _FOR_BOTH_RECEIVERS = [
         *("refusal-changes-nothing", "other-runs"),
     ),
     _ask("Do you ever answer a correct callback with 429 or a 5xx in normal use?", "first-attempt"),
+    _ask(
+        "Do you refuse a notice that is posted to a business callback's URL, and with which status "
+        "code? If you accept it, a failed task's run may close as done.",
+        "notice_on_business_route",
+    ),
+    _ask(
+        "Which status code does a notice get if its `task_id` is empty, null or absent?",
+        "empty-task-id",
+    ),
     _ask("Do you refuse a task id that differs only in letter case?", "letter-case"),
     _ask(
         "Does a callback get 503 and `Retry-After` if it arrives before you know its task id?",
@@ -69,8 +83,8 @@ _FOR_BOTH_RECEIVERS = [
         *("utf-8", "json-object", "malformed_json"),
     ),
     _ask(
-        f"What is the largest body that you accept? Our default is {MAX_BODY >> 20} MiB. Does a "
-        "larger one get 413, and a compressed one 415?",
+        "What is the largest body that you accept? Does a larger one get 413, and a compressed one "
+        "415?",
         *("body_too_large", "unsupported_encoding"),
     ),
     _ask(
@@ -110,7 +124,6 @@ QUESTIONS = {
             "What exactly is a turn? Do `result` and `failed` close it too, and only once?",
             "business-turn",
         ),
-        _ask("How do you answer a `result` or `failed` for a closed run?", "late-business"),
         _ask("Do you keep a record of a callback for a closed run?", "late-recorded"),
         *_FOR_BOTH_RECEIVERS,
     ],
@@ -122,8 +135,14 @@ QUESTIONS = {
         ),
         _ask(
             "Will your retries have backoff and jitter, and the same body each time? Will you "
-            "honour `Retry-After`, stop on any other 4xx, and follow no redirect?",
+            "honour `Retry-After`, and follow no redirect to another origin? Will you stop after "
+            f"each of {_FINAL}?",
             "retry-manners",
+        ),
+        _ask(
+            f"Will you also retry after a 3xx, and after every 4xx except {_FINAL}? For example, a "
+            "proxy answers 404 during a deploy.",
+            "retry-doubtful",
         ),
         _ask(f"Will you stop waiting for a reply after at most {REPLY_TIMEOUT} s?", "timeout"),
         _ask("Will one receiver's trouble leave other runs' notices on time?", "isolation"),
@@ -150,3 +169,14 @@ QUESTIONS = {
         _ask("Will you send UTF-8, and keep the letter case of each id?", "utf-8", "letter-case"),
     ],
 }
+
+
+def still_open(profiles: Sequence[Profile]) -> dict[str, list[Question]]:
+    """Each team's questions, without those that the config file has answered."""
+    questions = dict(QUESTIONS)
+    for profile in profiles:
+        answered = {id for id, each in configured.settings(profile).items() if each.is_complete}
+        for team in QUESTIONS:
+            if team.lower() == profile.name:
+                questions[team] = [each for each in QUESTIONS[team] if set(each.rules) - answered]
+    return questions

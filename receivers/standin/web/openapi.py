@@ -105,7 +105,8 @@ def document(
             "title": "callback-receivers",
             "version": __version__,
             "description": "The paths and replies of the callbacks, and the bodies of the business "
-            "callbacks, are assumed. /spec marks each rule as agreed or assumed.",
+            "callbacks, are assumed unless a config file gives them. /spec marks each rule as "
+            "agreed, assumed or configured.",
         },
         "servers": [{"url": root}],
         "paths": paths,

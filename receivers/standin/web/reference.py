@@ -53,6 +53,7 @@ def add_views(pages: Blueprint, service: Service, record: Callable[[], dict[str,
             left_out=len(asked) - len(steps),
             max_steps=MAX_STEPS,
             choices=CHOICES,
+            is_wrong=ours.is_wrong,
             played={name: ours.play(each, choices) for name, each in service.profiles.items()},
         )
 

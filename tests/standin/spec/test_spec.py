@@ -73,7 +73,10 @@ def test_the_assumed_part_of_an_agreed_rule_is_marked(server):
         "mai-failed": "assumed An agent's own failure goes to Mai at a URL of its own",
         "mb-result": "assumed A business callback that closes the run closes its turn",
         "retry": "assumed It is agreed that a sender retries",
-        "task-id": "letter case",
+        "task-id": "assumed MB has agreed that a notice whose task_id is empty",
+        "mai-late": "assumed A late business callback gets a 2xx",
+        "mb-late": "assumed MB records a late callback",
+        "notice_on_business_route": "HTTP/1.1 422",
         "invalid_state": "Mai assumedMB agreed",
         "utf-8": "assumed",
     }.items():
@@ -100,6 +103,23 @@ def test_the_page_follows_the_flags_the_config_file_and_the_port(configured):
     assert '"ok": true' in part(text, "played-zeta")
     assert "lease_expired" in text and "<i>" not in text
     assert set(re.findall(r"http://127\.0\.0\.1:\d+", text)) == {configured.url}
+
+
+def test_what_the_config_file_gives_is_not_called_assumed(configured):
+    text = page(f"{configured.url}/spec?step=result")
+    for id, words in {
+        "paths": '"/v2/hooks/{run}/tobatsu/end".configured',
+        "accepted-200": "MB answers an accepted callback with 204.configured",
+        "business-body": 'MB\'s result needs "output".configured',
+        "reply-body": "MB accepts a callback with no body.",
+        "configured-kinds": '"agent_failed", "lease_expired"',
+        "played-zeta": "Its body is configured",
+        "played-mai": "Its body is assumed",
+    }.items():
+        assert words in part(text, id), id
+    assert "Every other path is our choice" in text and "every callback is our" not in text
+    assert "In all of them" not in text and "16 MiB" not in text
+    assert ["Which 2xx" in part(text, f"questions-{team}") for team in ("mai", "mb")] == [True, False]  # fmt: skip
 
 
 def test_the_markdown_follows_the_config_file(config):

@@ -1,0 +1,26 @@
+"""What this project chose where the agreement says nothing, and no check reports by name."""
+
+from receivers.contract.rules import clauses
+
+ASSUMPTIONS = clauses(
+    "assumed",
+    {
+        "paths": "The path of every callback is our choice.",
+        "own-failed-url": "An agent's own failure goes to Mai at a URL of its own, and not to the "
+        "URL of the result.",
+        "reply-body": "The body of every reply, accepted or refused, is our own. A sender should "
+        "rely only on the status code.",
+        "one-token": "One token serves all of a run's callbacks.",
+        "utf-8": "A body is encoded in UTF-8.",
+        "business-task-id": "A business body's task_id is checked only if it is there and is not "
+        "null.",
+        "empty-task-id": "MB has agreed that a notice whose task_id is empty, null or absent must "
+        "not close the run. We chose the status codes: 409 if it is empty, and 422 otherwise.",
+        "check-order": "A callback is checked in the order of the list of rejections.",
+        "retry-cases": "It is agreed that a sender retries. We chose the failures after which it "
+        "must.",
+        "no-transition": "If a job ends and its task has made no transition, the task is failed, "
+        "or cancelled if the job was.",
+        "default-user-agent": "check-sender warns of a User-Agent that is a library's default.",
+    },
+)
