@@ -2,7 +2,7 @@
 
 A quick task can end before that reply comes. Its callback then gets 503 `task_not_bound`, as the
 contract says, and the journal keeps its body. We send that body again once the run is bound. So
-nothing is lost if the platform sends only once, and every red line is still checked.
+nothing is lost if the platform sends only once, and the body is still checked like any other.
 """
 
 import re
@@ -25,7 +25,7 @@ from receivers.support import tokens, transport
 from receivers.support.files import FileMistake
 from receivers.support.text import cut, printable, quote
 
-STUCK_SECONDS = 3  # how often we look whether the platform is waiting for us
+DEADLOCK_CHECK_SECONDS = 3  # how often we check whether the platform is waiting for us
 
 _NOT_BOUND = "task_not_bound"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -36,7 +36,7 @@ class SubmitError(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
+class Submission:
     to: str = field(repr=False)
     template: envelope.Template | None = field(repr=False)
     values: Mapping[str, Any] = field(repr=False)
@@ -45,10 +45,13 @@ class Request:
     timeout: float
 
 
+Request = Submission  # until assertions.py uses the new name
+
+
 class Handover:
     """One unbound run's hand-over. `notes` says what we did that a real caller may not do."""
 
-    def __init__(self, client: Client, run: CreatedRun, request: Request) -> None:
+    def __init__(self, client: Client, run: CreatedRun, request: Submission) -> None:
         self._client = client
         self._run = run
         self._request = request
@@ -75,7 +78,7 @@ class Handover:
             body = envelope.build(self._run, request.template, request.values)
             headers = _with_defaults(request.headers)
         except (FileMistake, SubmitError) as error:
-            self._client.delete_run(self._run.id)  # Nobody has heard of it.
+            self._client.delete_run(self._run.id)  # The platform never got this run.
             raise SubmitError(str(error)) from None
         reply: Future[urllib3.BaseHTTPResponse] = Future()
 
@@ -89,15 +92,15 @@ class Handover:
         deadline = time.monotonic() + request.timeout
         while (left := deadline - time.monotonic()) > 0:
             try:
-                return reply.result(min(left, STUCK_SECONDS))
+                return reply.result(min(left, DEADLOCK_CHECK_SECONDS))
             except TimeoutError:
-                self._free_a_stuck_platform()
+                self._bind_early_if_deadlocked()
             except transport.NoReply as error:
                 why = self._masked(str(error))
                 raise SubmitError(f"The envelope could not be delivered: {why}.") from None
         raise SubmitError(f"The platform did not answer the envelope in {request.timeout:g} s.")
 
-    def _free_a_stuck_platform(self) -> None:
+    def _bind_early_if_deadlocked(self) -> None:
         """A platform that retries a callback before it answers would wait for us for ever."""
         events = [] if self._bound_early else self._client.events(self._run.id)
         refused = [event for event in events if event.code == _NOT_BOUND]

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from receivers.caller.handover import Handover, Request, SubmitError
+from receivers.caller.handover import Handover, Submission, SubmitError
 from receivers.cli import options
 from receivers.client import Client, ClientError
 from receivers.contract import jsontext
@@ -196,7 +196,7 @@ def submit(
     Exits 0 if the run closed, 1 if it did not, and 2 if the task could not be handed over.
     """
     headers = {name: value.strip() for name, value in headers.items()}
-    request = Request(to, template, values, headers, task_id_at, timeout)
+    request = Submission(to, template, values, headers, task_id_at, timeout)
     with options.reporting(ClientError, SubmitError, exit_code=2):
         run = client.create_run(profile, task_id=None, reason_kinds=split_names(*reason_kind))
         if not template:

@@ -183,7 +183,8 @@ def judge(
     type=options.Duration(positive=True),
     default=f"{REPORT_SECONDS}s",
     show_default=True,
-    help="Keep trying to deliver the report for this long.",
+    help="Keep trying to deliver the report for this long. After a 3xx or 4xx reply, such as "
+    "that to a wrong token, it gives up sooner.",
 )
 @click.option(
     "--max-pause",

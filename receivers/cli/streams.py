@@ -10,15 +10,15 @@ from receivers.support.outputs import write_all
 UNWRITABLE = 74  # EX_IOERR
 
 
-class _Outlet(io.FileIO):
-    _lost = False
+class _StandardStream(io.FileIO):
+    _broken = False
 
     def write(self, data: Any, /) -> int:
         try:
-            if not self._lost:
+            if not self._broken:
                 write_all(self.fileno(), data)
         except OSError as error:
-            self._lost = True
+            self._broken = True
             # A reader may leave early, as `head` does. Click would exit 1, which is a verdict.
             if not isinstance(error, BrokenPipeError) and self.fileno() != 2:
                 sys.stderr.write(f"Error: Standard output cannot be written: {error.strerror}.\n")
@@ -27,10 +27,12 @@ class _Outlet(io.FileIO):
 
 
 def _reopened(descriptor: int, stream: TextIO | None) -> TextIO:
-    outlet = io.BufferedWriter(_Outlet(stream.fileno() if stream else descriptor, "w", False))
+    buffered = io.BufferedWriter(
+        _StandardStream(stream.fileno() if stream else descriptor, "w", False)
+    )
     # Untrusted text may have characters that the terminal's encoding lacks.
     encoding = stream.encoding if stream else "utf-8"
-    return io.TextIOWrapper(outlet, encoding, "backslashreplace", line_buffering=True)
+    return io.TextIOWrapper(buffered, encoding, "backslashreplace", line_buffering=True)
 
 
 def protect() -> None:

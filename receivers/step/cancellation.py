@@ -1,4 +1,4 @@
-"""Survive a signal that asks us to stop, so that the caller can still be told."""
+"""Catch a signal that asks us to stop, so that we can still report to the caller."""
 
 import math
 import signal

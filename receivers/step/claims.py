@@ -1,4 +1,4 @@
-"""Let only one step at a time work on a deliverable, or each could take credit for the other."""
+"""Let only one step at a time work on a deliverable, or one could pass on the other's file."""
 
 import fcntl
 import hashlib

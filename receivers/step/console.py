@@ -20,7 +20,7 @@ from receivers.support.outputs import write_all
 from receivers.support.text import printable
 
 # How long we wait for a reader that takes nothing, and for a slow one to catch up.
-PATIENCE_SECONDS = 5
+READER_WAIT_SECONDS = 5
 MAX_PIPED_BYTES = 256 * 1024 * 1024
 _INPUT_CHUNK, _CHUNK = 1024 * 1024, 16 * 1024
 _LAST_BYTES = 64 * 1024  # of each log, which are shown however slow the reader is
@@ -36,7 +36,7 @@ class Console:
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._writes = 0
-        self._in_a_hurry = False
+        self._skips_ahead = False
         threading.Thread(target=self._work, daemon=True).start()
 
     def say(self, line: str) -> None:
@@ -62,9 +62,9 @@ class Console:
         writes = None
         while must_wait or writes != self._writes:
             writes = self._writes
-            if flushed.wait(PATIENCE_SECONDS):
+            if flushed.wait(READER_WAIT_SECONDS):
                 return
-            self._in_a_hurry = True
+            self._skips_ahead = True
 
     def _work(self) -> None:
         while True:
@@ -92,7 +92,7 @@ class Console:
     def _copy(self, log: BinaryIO, end: int, until: re.Pattern[bytes] | None = None) -> bool:
         """True if it came to a match of `until`."""
         while (left := end - log.tell()) > 0:
-            if self._in_a_hurry and (skipped := left - _LAST_BYTES) > 0:
+            if self._skips_ahead and (skipped := left - _LAST_BYTES) > 0:
                 log.seek(skipped, os.SEEK_CUR)
                 self._write(b"\n[%d bytes are not shown. The records have them.]\n" % skipped)
             if not (data := log.read(min(left, _CHUNK))):

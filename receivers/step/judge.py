@@ -63,7 +63,7 @@ def judge(evidence: Evidence) -> Judgement:
         or _runner_says_transient(evidence)
         or provider
         or _killed(evidence.exit_code)
-        or (_unclean_end(log, evidence.exit_code) if log else None)
+        or (_bad_ending(log, evidence.exit_code) if log else None)
         or _of_deliverables(evidence)
     )
 
@@ -113,7 +113,7 @@ def _killed(code: int) -> Judgement | None:
     return None
 
 
-def _unclean_end(log: LogFacts, exit_code: int) -> Judgement | None:
+def _bad_ending(log: LogFacts, exit_code: int) -> Judgement | None:
     if log.unreadable:
         return Judgement("permanent", "unreadable_log", log.unreadable)
     if not (log.started or log.stop_reason):

@@ -59,14 +59,14 @@ def launch(
             command,
             cwd=cwd,
             stdin=prompt,
-            stdout=output.inlet,
-            stderr=errors.inlet,
+            stdout=output.write_end,
+            stderr=errors.write_end,
             pass_fds=locks,
             env=os.environ | {"RECEIVERS_ATTEMPT": str(attempt)},
         ) as process,
     ):
-        output.inlet.close()
-        errors.inlet.close()
+        output.write_end.close()
+        errors.write_end.close()
 
         def has_exited() -> bool:
             descendants.reap(process)
@@ -91,8 +91,8 @@ class _Capture:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._outlet, inlet = os.pipe()
-        self.inlet = os.fdopen(inlet, "wb")
+        self._read_end, write_end = os.pipe()
+        self.write_end = os.fdopen(write_end, "wb")
         self._closing = False
         self._error: OSError | None = None
         self._thread = threading.Thread(target=self._copy, daemon=True)
@@ -102,7 +102,7 @@ class _Capture:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.inlet.close()
+        self.write_end.close()
         self._closing = True
         self._thread.join()
         if self._error:  # the log is not whole, so it must not be judged
@@ -118,14 +118,14 @@ class _Capture:
             # A process that is not ours may keep the pipe open, so its end may never come.
             while not last_read:
                 last_read = self._closing
-                if select.select([self._outlet], [], [], 0 if last_read else TICK_SECONDS)[0]:
-                    if not (data := os.read(self._outlet, _LARGEST_PIPE)):
+                if select.select([self._read_end], [], [], 0 if last_read else TICK_SECONDS)[0]:
+                    if not (data := os.read(self._read_end, _LARGEST_PIPE)):
                         break
                     write_all(self._file.fileno(), data)
         except OSError as error:
             self._error = error
         finally:
-            os.close(self._outlet)
+            os.close(self._read_end)
 
 
 class _Process(NamedTuple):

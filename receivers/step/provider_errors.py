@@ -1,4 +1,4 @@
-"""Tell whether a model provider's error is one of the few kinds that another attempt cannot mend.
+"""Tell whether a model provider's error is one of the few kinds that another attempt cannot fix.
 
 Every other error is transient, in any wording and any language. A wrong "transient" costs one
 attempt and a wrong "permanent" loses the task, so add a wording here only if it leaves no doubt.
@@ -107,7 +107,7 @@ _STATUS_IN_WORDS = {
     ),
 }
 # These outrank any evidence but clear words: "403 The policy service timed out" is transient.
-_WILL_PASS = _any(
+_TEMPORARY = _any(
     r"timed out|time ?out\b(?!['\"]| must)|deadline|unreachable|overload|temporar|\blater\b",
     r"shortly|超时|稍后|网络",
 )
@@ -188,7 +188,7 @@ def classify(message: str) -> ProviderError:
         return RATE_LIMIT if _RATE_LIMIT.search(text) else OTHER
     if kind := _first(_CLEAR_WORDINGS, text) or _limit(text, status, named_wait(message)):
         return kind
-    if _WILL_PASS.search(text):
+    if _TEMPORARY.search(text):
         return OTHER
     return (_BY_STATUS.get(status) if status else _first(_STATUS_IN_WORDS, text)) or OTHER
 
@@ -221,7 +221,7 @@ def _limit(text: str, status: int | None, wait: float | None) -> ProviderError |
         return QUOTA
     if wait is not None:
         return QUOTA if wait > _LONG_WAIT else RATE_LIMIT
-    if _USED_UP.search(text) and not _WILL_PASS.search(text):
+    if _USED_UP.search(text) and not _TEMPORARY.search(text):
         return QUOTA
     return RATE_LIMIT if status == 429 or _RATE_LIMIT.search(text) else None
 

@@ -40,10 +40,10 @@ class Records:
         self.trace_file = root / "trace.jsonl"
         self._root = self._current_root = root
         self._workspace = workspace
-        self._held: dict[Path, BinaryIO] = {}
+        self._open_files: dict[Path, BinaryIO] = {}
 
     @contextmanager
-    def out_of_reach(self, say: Callable[[str], None]) -> Iterator[Path]:
+    def outside_the_workspace(self, say: Callable[[str], None]) -> Iterator[Path]:
         """Keep the records out of the workspace for now. Yields a private folder outside it."""
         self._root.mkdir(parents=True, exist_ok=True)
         note = self._root / f"{self.step_id}.unfinished"  # for a reader after a SIGKILL
@@ -66,17 +66,17 @@ class Records:
         """Keep these files open, so that `put_back` can restore them if a command removes them."""
         for path in paths:
             with suppress(OSError):  # a file that cannot be read is no reason to fail the step
-                if path not in self._held and path.is_file():
-                    self._held[path] = path.open("rb")
+                if path not in self._open_files and path.is_file():
+                    self._open_files[path] = path.open("rb")
 
     def put_back(self) -> None:
-        for path, file in self._held.items():
+        for path, file in self._open_files.items():
             if not os.path.lexists(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 file.seek(0)
                 with file, path.open("wb") as copy:
                     shutil.copyfileobj(file, copy)
-                self._held[path] = path.open("rb")
+                self._open_files[path] = path.open("rb")
 
     def attempt_folder(self, attempt: int) -> Path:
         folder = self._current_root / self.step_id / f"attempt-{attempt}"

@@ -30,7 +30,7 @@ from receivers.support.text import counted, quote
 from receivers.support.tokens import redact_json
 
 REPORT_SECONDS = 300
-_SECONDS_AFTER_A_SIGNAL = 2
+SECONDS_AFTER_A_SIGNAL = 2
 
 
 class OpenRun(msgspec.Struct):
@@ -152,7 +152,7 @@ class Report:
                 say(f"Its body is kept in {unsent}. To send it, run:")
                 say(f"  {self._resend_command(callback, unsent)}")
         else:
-            posted, stays = callback, _stays(reply, callback)
+            posted, stays = callback, _conflicting_status(reply, callback)
             say(f"Posted {callback} to the run {run.id}.")
             if stays:
                 say(f"Warning: that run had already closed, and stays {stays}. Use a new run.")
@@ -264,7 +264,7 @@ def _after_a_new_signal(cancellation: Cancellation) -> Callable[[], str | None]:
     def stopped() -> str | None:
         nonlocal deadline
         if late := cancellation.signals[earlier:]:
-            deadline = min(deadline, time.monotonic() + _SECONDS_AFTER_A_SIGNAL)
+            deadline = min(deadline, time.monotonic() + SECONDS_AFTER_A_SIGNAL)
             if time.monotonic() >= deadline:
                 return f"{late[0].name} came before the receiver accepted it"
         return None
@@ -272,7 +272,7 @@ def _after_a_new_signal(cancellation: Cancellation) -> Callable[[], str | None]:
     return stopped
 
 
-def _stays(reply: bytes, callback: str) -> str | None:
+def _conflicting_status(reply: bytes, callback: str) -> str | None:
     """The run's status, if the reply says that it had already closed the other way."""
     status = "failed" if callback == PLATFORM_TERMINAL else "done"
     with suppress(ValueError, RecursionError):  # a real receiver may answer with any body, or none

@@ -170,7 +170,7 @@ class _Runner:
         step, enter = self.step, self.held.enter_context
         run_key = self.report.run_key if self.report else ""
         self._locks = [enter(claim(place, run_key)) for place in step.places]
-        self._stdin = enter(self.records.out_of_reach(self.console.say)) / "stdin"
+        self._stdin = enter(self.records.outside_the_workspace(self.console.say)) / "stdin"
         self.held.callback(self._stdin.unlink, missing_ok=True)
         if not step.reads_stdin and input_is_waiting_in_a_pipe():
             self.console.say("Standard input is not read. Use --stdin to give it to the command.")

@@ -91,7 +91,7 @@ def test_a_notice_sent_once_before_the_reply_is_judged_once_the_run_is_bound(
 def test_a_platform_that_retries_before_it_answers_is_not_left_waiting(
     submit, monkeypatch, task_id, exit_code
 ):
-    monkeypatch.setattr(handover, "STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(handover, "DEADLOCK_CHECK_SECONDS", 0.05)
     done = submit(lambda posted: eventually(lambda: notify(posted.json, task_id) == 200) and TAKEN)
     assert done.returncode == exit_code and "kept retrying" in done.stderr
     assert "sent again" not in done.stderr  # Its own retry arrived.

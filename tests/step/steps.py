@@ -11,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from receivers.cli import main
-from receivers.sender import retries
+from receivers.sender import delivery, retries
 from receivers.step import launch, report
 from receivers.support.processes import GRACE_SECONDS
 
@@ -33,7 +33,9 @@ def trace(workspace):
     ]
 
 
-def forked(arguments, env=None, stdin=None, grace=GRACE_SECONDS, meanwhile=lambda pid: None):
+def forked(
+    arguments, env=None, stdin=None, grace=GRACE_SECONDS, doubtful=60, meanwhile=lambda pid: None
+):
     """Like `helpers.cli`, but from a process that has done the imports, which take most of the time."""
     _FORKS.set_forkserver_preload(
         ["pytest", __name__, "receivers.cli.step", "receivers.sender.delivery"]
@@ -41,7 +43,9 @@ def forked(arguments, env=None, stdin=None, grace=GRACE_SECONDS, meanwhile=lambd
     with tempfile.TemporaryDirectory() as folder:
         streams = [stdin.name if stdin else os.devnull, f"{folder}/out", f"{folder}/err"]
         words, environ = list(map(str, arguments)), os.environ | (env or {})
-        process = _FORKS.Process(target=_main, args=(words, environ, streams, grace), daemon=True)
+        process = _FORKS.Process(
+            target=_main, args=(words, environ, streams, grace, doubtful), daemon=True
+        )
         process.start()
         meanwhile(process.pid)
         process.join(180)
@@ -50,14 +54,15 @@ def forked(arguments, env=None, stdin=None, grace=GRACE_SECONDS, meanwhile=lambd
     return subprocess.CompletedProcess(words, process.exitcode, out, err)
 
 
-def _main(arguments, env, streams, grace):
+def _main(arguments, env, streams, grace, doubtful):
     os.environ.update(env)
     tempfile.tempdir = None
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     for descriptor, name in enumerate(streams):
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT if descriptor else os.O_RDONLY), descriptor)
     sys.stdin = os.fdopen(0)
-    launch.GRACE_SECONDS = report._SECONDS_AFTER_A_SIGNAL = grace
+    launch.GRACE_SECONDS = report.SECONDS_AFTER_A_SIGNAL = grace
+    delivery.DOUBTFUL_SECONDS = doubtful
     # The jitter makes each of the report's pauses a hundred times shorter.
     retries.random = SimpleNamespace(uniform=lambda *_: 0.01)
     main(arguments)

@@ -51,11 +51,11 @@ def shell(arguments, workspace):
 
 
 @pytest.fixture
-def impatient(tmp_path_factory):
+def short_wait(tmp_path_factory):
     """An environment in which run-step waits only briefly for a reader."""
     hook = tmp_path_factory.mktemp("hook")
     (hook / "sitecustomize.py").write_text(
-        "from receivers.step import console\nconsole.PATIENCE_SECONDS = 0.1"
+        "from receivers.step import console\nconsole.READER_WAIT_SECONDS = 0.1"
     )
     return os.environ | {"PYTHONPATH": str(hook)}
 
@@ -73,11 +73,11 @@ def test_the_exit_code_is_seen_when_the_parent_ignores_sigchld(arguments):
 
 
 def test_the_timeout_and_the_report_do_not_wait_for_a_reader_of_stderr(
-    start, run, client, impatient
+    start, run, client, short_wait
 ):
     script = WRITE + "seq 100000; echo the cause >&2; sleep 300"
     with start(
-        script, "--timeout", 1, "--retries", 0, stderr=subprocess.PIPE, env=impatient
+        script, "--timeout", 1, "--retries", 0, stderr=subprocess.PIPE, env=short_wait
     ) as process:
         eventually(lambda: client.get_run(run.id).status == "failed")
         assert process.wait(60) == 75
@@ -211,11 +211,11 @@ def test_the_last_lines_of_a_long_output_are_shown(step):
     assert "the end" in done.stderr[-200_000:] and "the cause" in done.stderr[-200_000:]
 
 
-def test_a_late_reader_of_both_streams_still_gets_the_last_lines(start, run, client, impatient):
+def test_a_late_reader_of_both_streams_still_gets_the_last_lines(start, run, client, short_wait):
     both = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with start("seq 500000; echo the cause >&2; exit 1", env=impatient, **both) as process:
+    with start("seq 500000; echo the cause >&2; exit 1", env=short_wait, **both) as process:
         eventually(lambda: client.get_run(run.id).status == "failed")
-        time.sleep(0.5)  # longer than its patience
+        time.sleep(0.5)  # longer than it waits for a reader
         output = process.stdout.read()
     assert output.index(b"the cause") < output.index(b"Permanent failure")
 

@@ -172,13 +172,25 @@ def test_a_run_file_without_requires_or_match(step, edit, client, run, received,
         assert not {"made up", "the draft"} & set(map(str, received().values()))
 
 
-def test_the_report_outlasts_an_outage_and_says_why_it_waits(step, workspace, client, run):
-    client.update_run(run.id, faults=[Fault(status=503, times=6)])
+@pytest.mark.parametrize("status", [503, 404])
+def test_the_report_outlasts_an_outage_and_says_why_it_waits(step, workspace, client, run, status):
+    client.update_run(run.id, faults=[Fault(status=status, times=6)])
     done = step(WRITE, *GIVEN)
     assert done.returncode == 0 and client.get_run(run.id).status == "done"
     waits = [line for line in done.stderr.splitlines() if line.startswith("Waiting to post result")]
-    assert len(waits) == 6 and all("503" in line for line in waits)
+    assert len(waits) == 6 and all(str(status) in line for line in waits)
     assert list(workspace.rglob("unsent*")) == [] and trace(workspace)[-1]["unsent"] is None
+
+
+@pytest.mark.parametrize(("status", "is_retried"), [(401, True), (422, False)])
+def test_a_refusal_is_given_up_long_before_the_report_timeout(
+    step, client, run, status, is_retried
+):
+    client.update_run(run.id, faults=[Fault(status=status, times=1000)])
+    done = step(WRITE, *GIVEN, doubtful=0.1)
+    assert done.returncode == 69 and ("Waiting to post" in done.stderr) == is_retried
+    [error] = [line for line in done.stderr.splitlines() if "NOT DELIVERED" in line]
+    assert str(status) in error and "within 300 s" not in error
 
 
 @pytest.mark.skipif(not (shutil.which("jq") and shutil.which("curl")), reason="needs jq and curl")

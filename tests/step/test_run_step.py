@@ -187,7 +187,7 @@ class TestOnOneProfile:
         self, step, workspace, run, client
     ):
         client.delete_run(run.id)
-        done = step(WRITE)
+        done = step(WRITE, doubtful=0.1)
         assert done.returncode == 69 and "NOT DELIVERED" in done.stderr
         assert "unknown_run" in trace(workspace)[-1]["undelivered"]
 
