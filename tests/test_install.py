@@ -81,7 +81,8 @@ def test_the_contract_installs_alone_from_a_wheel_an_sdist_and_a_git_url(
 ):
     project, venv = clone / "packaging/contract", tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", project], check=True)
-    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    flags = ["--without-pip"] if installer == "uv" else []
+    subprocess.run([sys.executable, "-m", "venv", *flags, venv], check=True)
     install, uninstall = {
         "pip": ([venv / "bin/pip", "install"], [venv / "bin/pip", "uninstall", "--yes"]),
         "uv": (
