@@ -123,8 +123,11 @@ def receive(request, run_id, callback):
 @csrf_exempt
 @require_POST
 def create_run(request):
+    try:
+        task_id = json.loads(raw_body(request))["task_id"]
+    except (ValueError, TypeError, KeyError):
+        return JsonResponse({"error": "Send a JSON object with a task_id."}, status=400)
     token = secrets.token_urlsafe()
-    task_id = json.loads(raw_body(request))["task_id"]
     run = Run.objects.create(task_id=task_id, token_digest=token_digest(token))
     urls = {name: reverse(receive, args=[run.id, name]) for name in PROFILE.callbacks}
     return JsonResponse({"id": run.id, "token": token, "callbacks": urls}, status=201)
