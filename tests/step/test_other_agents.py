@@ -61,6 +61,8 @@ CASES = {
     "claude, a tool printed a result": ([INIT, {"type": "user", "tool_use_result": [result()]}], CUT),
     "claude, notified after success": ([INIT, result(), INIT, NOTIFIED], SUCCESS),
     "claude, notified after an error": ([INIT, OVERLOADED, INIT, NOTIFIED], OUTAGE),
+    "claude, a background task does not undo an error": ([OVERLOADED, NOTIFIED | {"result": "Noted."}], OUTAGE),
+    "claude, it answers after a background task": ([result(""), NOTIFIED | {"result": "Done.", "result_index": 1}], SUCCESS),
     "claude, only notified": ([INIT, NOTIFIED], CUT),
     "claude, a new invocation": ([INIT, OVERLOADED, INIT, result(result_index=0)], SUCCESS),
     "claude, the first prompt failed": ([INIT, OVERLOADED, INIT, result(result_index=1)], "permanent prompt_failed"),
@@ -91,7 +93,8 @@ def test_the_final_event_decides_in_every_form(case):
     events, expected = CASES[case]
     for form, write in FORMS.items():
         assert judged(write(events)) == expected, form
-        assert eventlog.read_if_log(io.BytesIO(write(events))) or form == "timestamps"
+        if expected != SUCCESS:  # run-step must notice this log by itself
+            assert eventlog.read_if_log(io.BytesIO(write(events))), form
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -27,17 +27,24 @@ class ClaudeCodeReader(FinalEventReader):
                 return None
             case {"type": "system", "subtype": "init"} | {"type": "assistant", "session_id": _}:
                 return LogFacts(started=True, error_message=self._text(fields.get("error")))
-            case {"is_error": False, "result": "", "origin": {"kind": "task-notification"}}:
-                return self._last_result  # a background task ended, and the agent added nothing
             case {"type": "result"} if "is_error" in fields or _has_known_subtype(fields):
-                earlier, facts = self._last_result, self._of_result(fields, line)
-                # Above 0, the index shows that the same process gave the earlier result.
-                if fields.get("result_index") and earlier.finished:
-                    failed = None if earlier.answered else earlier.failure(line)
-                    facts.failed_prompt = earlier.failed_prompt or failed
-                self._last_result = facts
-                return facts
+                self._last_result = self._after_last_result(self._of_result(fields, line), fields)
+                return self._last_result
         return None
+
+    def _after_last_result(self, facts: LogFacts, result: dict[str, Any]) -> LogFacts:
+        earlier = self._last_result
+        match result:
+            # The end of a background task starts a turn, which is no new answer to the prompt.
+            case {"origin": {"kind": "task-notification"}}:
+                if facts.empty or earlier.stop_reason == "error":
+                    return earlier
+                facts.failed_prompt = earlier.failed_prompt
+            # An index above 0 shows that the earlier result came from the same process.
+            case {"result_index": index} if index and earlier.finished:
+                failed = None if earlier.answered else earlier.failure()
+                facts.failed_prompt = earlier.failed_prompt or failed
+        return facts
 
     def _of_result(self, result: dict[str, Any], line: int) -> LogFacts:
         facts = LogFacts(started=True, finished=True, line=line)

@@ -29,7 +29,7 @@ class PiReader(Reader):
             self.events += 1
             # Other programs print a `session` too, and pi's own has a version.
             is_doubtful = event.fields["type"] == "session" and "version" not in event.fields
-            self._has_bare_event |= not (event.prefix or is_doubtful)
+            self._is_log |= not (event.prefix or is_doubtful)
         if not (event.prefix and self._is_quotation(event)):
             self._take(event)
 

@@ -53,7 +53,7 @@ class LogFacts:
         """The last prompt got its whole answer."""
         return self.finished and self.ended_well and not (self.aborted or self.retries_failed)
 
-    def failure(self, line: int) -> str:
+    def failure(self, line: int | None = None) -> str:
         """How the last prompt failed. `line` is used if the log has no message of it."""
         how = quote(self.error_message, 300) if self.error_message else "it got no full answer"
         return f"log line {self.line or line}: {how}"
@@ -68,7 +68,7 @@ class Reader(ABC):
     def __init__(self, token: str | None) -> None:
         self.facts = LogFacts()
         self.events = 0  # those that only this agent prints
-        self._has_bare_event = False  # one of them has nothing in front of it
+        self._is_log = False  # one of them shows it alone, as when nothing is in front of it
         self._token = token
         self._damaged_line: int | None = None
         self._prefix = ""  # that of the event that started the run
@@ -77,7 +77,7 @@ class Reader(ABC):
     @property
     def found_a_log(self) -> bool:
         """False for the output of another program, even if one of its lines quotes an event."""
-        return self._has_bare_event or self.events > 1
+        return self._is_log or self.events > 1
 
     @abstractmethod
     def take(self, event: LoggedEvent) -> None: ...
@@ -130,10 +130,11 @@ class FinalEventReader(Reader):
         if (after := self._facts_after(event.fields, event.line)) is None:
             return
         self.events += 1
-        self._has_bare_event |= not event.prefix
         self._check_container(event)
         has_no_success_yet = self.facts.started and not self.facts.answered
         is_failure = after.finished and not after.answered
+        # A log may be this one event, so a failure counts whatever is in front of it.
+        self._is_log |= is_failure or not event.prefix
         if has_no_success_yet and not is_failure and self._has_unusual_prefix(event):
             return
         if not has_no_success_yet:
@@ -144,4 +145,4 @@ class FinalEventReader(Reader):
         super().take_fragment(fragment)
         is_cut = not fragment.is_wrapped and _CUT_EVENT.match(fragment.text)
         if is_cut and self.MENTION.search(fragment.text):
-            self.facts, self._has_bare_event = LogFacts(started=True), True
+            self.facts, self._is_log = LogFacts(started=True), True
