@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from msgspec import UNSET, UnsetType
 
 from receivers.caller.envelope import Template
-from receivers.caller.handover import Handover, Request, SubmitError
+from receivers.caller.handover import Handover, Submission, SubmitError
 from receivers.client import Client, CreatedRun, Event, Fault, Run
 from receivers.contract.rules import PLATFORM_TERMINAL, Status
 from receivers.control import timeline
@@ -147,8 +147,8 @@ class Receiver:
         __tracebackhide__ = True
         created = self.client.create_run(self.profile, task_id=None, reason_kinds=reason_kinds)
         run = WatchedRun(self.client, created)
-        request = Request(to, template, values or {}, headers or {}, task_id_at, timeout)
-        handover = Handover(self.client, created, request)
+        submission = Submission(to, template, values or {}, headers or {}, task_id_at, timeout)
+        handover = Handover(self.client, created, submission)
         try:
             run.task_id = handover.play()
         except SubmitError as error:

@@ -135,15 +135,15 @@ class Client:
         while True:
             seconds = min(max(deadline - time.monotonic(), 0), MAX_WAIT)
             path = f"{_own_run_path(run_id)}/wait?timeout={seconds:.3f}"
-            result = self.call("GET", path, WaitResult, patience=seconds)
+            result = self.call("GET", path, WaitResult, wait_seconds=seconds)
             if result.closed or seconds < MAX_WAIT:
                 return result
 
     def call(
-        self, method: str, path: str, shape: type[T], body: object = None, patience: float = 0
+        self, method: str, path: str, shape: type[T], body: object = None, wait_seconds: float = 0
     ) -> T:
         """One control call, read as `shape`. This is not a public method."""
-        data = self._send(method, path, body, patience)
+        data = self._send(method, path, body, wait_seconds)
         try:
             return msgspec.convert(json.loads(data), shape)
         except (ValueError, RecursionError) as error:
@@ -161,7 +161,7 @@ class Client:
             # Only the cursor is taken, so the admin token never goes to another address.
             query = {**query, "cursor": parse_qs(urlsplit(page.next).query)["cursor"][0]}
 
-    def _send(self, method: str, path: str, body: object = None, patience: float = 0) -> bytes:
+    def _send(self, method: str, path: str, body: object = None, wait_seconds: float = 0) -> bytes:
         try:
             reply = transport.request(
                 self._http,
@@ -169,7 +169,7 @@ class Client:
                 f"{self.url}/_control{path}",
                 self._headers,
                 None if body is None else jsontext.dumps(body).encode(),
-                timeout=self._timeout + patience,
+                timeout=self._timeout + wait_seconds,
             )
         except transport.NoReply as error:
             raise ClientError(

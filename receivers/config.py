@@ -1,4 +1,4 @@
-"""The config file. It changes how things are spelled on the wire, and never what closes a run."""
+"""The config file. It changes paths, bodies and replies, but never what closes a run."""
 
 import re
 from collections import defaultdict
@@ -16,8 +16,8 @@ from receivers.contract.profile import (
     OUR_STATUS_NAMES,
     RUN,
     Callback,
+    CommonStatus,
     Profile,
-    Standing,
     same_value,
     split_path,
 )
@@ -231,7 +231,7 @@ def _check_none_overlap(profiles: Mapping[str, Profile]) -> None:
         earlier[place].append((key, needs))
 
 
-def _status_names(given: Mapping[str, object], key: str) -> dict[str, Standing]:
+def _status_names(given: Mapping[str, object], key: str) -> dict[str, CommonStatus]:
     names = dict(OUR_STATUS_NAMES)
     for name, value in given.items():
         ours = _value(value, Literal[tuple(OUR_STATUS_NAMES)], f"{key}.{name}")

@@ -45,9 +45,6 @@ class Submission:
     timeout: float
 
 
-Request = Submission  # until assertions.py uses the new name
-
-
 class Handover:
     """One unbound run's hand-over. `notes` says what we did that a real caller may not do."""
 

@@ -14,8 +14,8 @@ ASSUMPTIONS = clauses(
         "utf-8": "A body is encoded in UTF-8.",
         "business-task-id": "A business body's task_id is checked only if it is there and is not "
         "null.",
-        "empty-task-id": "MB has agreed that a notice whose task_id is empty, null or absent must "
-        "not close the run. We chose the status codes: 409 if it is empty, and 422 otherwise.",
+        "empty-task-id": "A notice gets 409 if its task_id is empty, and 422 if it is null or "
+        "absent. For MB, only these codes are assumed: it is agreed that the run must not close.",
         "check-order": "A callback is checked in the order of the list of rejections.",
         "retry-cases": "It is agreed that a sender retries. We chose the failures after which it "
         "must.",

@@ -51,7 +51,7 @@ Token = Annotated[
 
 
 class Fault(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A way to mistreat a run's next callbacks: exactly one of `status`, `delay` and `drop`."""
+    """A failure to inject into a run's callbacks: exactly one of `status`, `delay` and `drop`."""
 
     callback: Name | None = None
     times: Annotated[int, Meta(ge=1, le=1_000_000)] = 1

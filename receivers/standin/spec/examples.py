@@ -1,4 +1,4 @@
-"""Run the reference sender against scratch receivers, and keep what went over the wire."""
+"""Run the reference sender against scratch receivers, and keep each request and reply."""
 
 import io
 import json
@@ -17,7 +17,7 @@ from receivers.control.api import DEFAULT_URL
 from receivers.sender import adapter
 from receivers.standin.hosting.listener import Listener
 from receivers.standin.spec import playground
-from receivers.standin.spec.exchange import Example, Exchange
+from receivers.standin.spec.exchange import Example, RequestAndReply
 from receivers.support import tokens
 
 # Which scenario shows each sender rule best. The red lines are shown from the receiver's side.
@@ -53,7 +53,7 @@ class _Recorder:
         self._added = {
             name: sample[name] for name in sample if name not in samples.notice(None, None)
         }
-        self._exchanges: list[Exchange] = []
+        self._exchanges: list[RequestAndReply] = []
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request = Request(environ)
@@ -64,10 +64,12 @@ class _Recorder:
         reply = Response.from_app(self._app, environ | content, True)
         if not request.path.startswith("/_control/"):
             path = request.full_path.removesuffix("?")
-            self._exchanges.append(Exchange.of(self._profile, path, request.headers, body, reply))
+            self._exchanges.append(
+                RequestAndReply.of(self._profile, path, request.headers, body, reply)
+            )
         return reply(environ, start_response)
 
-    def take(self) -> list[Exchange]:
+    def take(self) -> list[RequestAndReply]:
         taken, self._exchanges = self._exchanges, []
         return taken
 

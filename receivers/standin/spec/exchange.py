@@ -13,7 +13,7 @@ from receivers.standin.spec.configured import CONFIGURED, Source
 _SHOWN_HEADERS = ("Authorization", "Content-Type", "User-Agent", "Retry-After", "WWW-Authenticate")
 
 
-class Exchange(NamedTuple):
+class RequestAndReply(NamedTuple):
     request: str
     reply: str
     reply_mark: Source  # Where the body of the reply comes from.
@@ -26,7 +26,7 @@ class Exchange(NamedTuple):
         headers: Iterable[tuple[str, str]],
         body: bytes,
         reply: Response,
-    ) -> "Exchange":
+    ) -> "RequestAndReply":
         is_configured = reply.get_json(silent=True) in profile.replies.values()
         return cls(
             _message(f"POST {path} HTTP/1.1", headers, body),
@@ -37,7 +37,7 @@ class Exchange(NamedTuple):
 
 class Example(NamedTuple):
     setting: str
-    exchanges: list[Exchange]
+    exchanges: list[RequestAndReply]
 
     def replacing(self, pattern: str, text: str) -> "Example":
         """The same example, with `text` in the place of each match of the regular expression."""

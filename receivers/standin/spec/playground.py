@@ -1,4 +1,4 @@
-"""Put a sequence of callbacks to the real rules, on a run that is never stored."""
+"""Apply the real rules to a sequence of callbacks, on a run that is never stored."""
 
 import json
 from collections import defaultdict
@@ -15,7 +15,7 @@ from receivers.contract.rules import INITIAL_STATUS, MAX_BODY, Role, Status
 from receivers.control.api import Event
 from receivers.standin.records import Attempt, Decision, RunRecord, Target
 from receivers.standin.service import reception
-from receivers.standin.spec.exchange import Example, Exchange
+from receivers.standin.spec.exchange import Example, RequestAndReply
 from receivers.support import tokens
 
 MAX_STEPS = 12
@@ -57,7 +57,7 @@ CHOICES = {
 
 class Played(NamedTuple):
     status: Status
-    steps: list[tuple[Event, Exchange]]
+    steps: list[tuple[Event, RequestAndReply]]
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,12 @@ class Playground:
 
     def examples(self, profile: Profile) -> dict[str, list[Example]]:
         """The examples of each state rule, red line and rejection that has some, by its id."""
-        roomy = replace(self, max_body=MAX_BODY)  # A tiny limit would turn every example into 413.
+        # A tiny limit would turn every example into 413.
+        with_default_limit = replace(self, max_body=MAX_BODY)
         examples: dict[str, list[Example]] = defaultdict(list)
 
         def add(id: str, setting: str, *choices: Choice) -> None:
-            event, exchange = roomy.play(profile, choices).steps[-1]
+            event, exchange = with_default_limit.play(profile, choices).steps[-1]
             if event.rule == id:  # A config file may make a mistake impossible, or another one.
                 examples[id].append(Example(setting, [exchange]))
 
@@ -117,7 +118,9 @@ class Playground:
         changes = {"terminal_reason_kind": "not_in_the_closed_set"}
         return choice._replace(label="an unknown reason", changes=changes)
 
-    def _send(self, profile: Profile, run: RunRecord, choice: Choice) -> tuple[Event, Exchange]:
+    def _send(
+        self, profile: Profile, run: RunRecord, choice: Choice
+    ) -> tuple[Event, RequestAndReply]:
         # A profile with no such callback gets another's, as from a sender that mixed them up.
         owner, callback = next(
             (each, name)
@@ -143,4 +146,4 @@ class Playground:
         decision = reception.decide(profile, run, attempt, self.reason_kinds)
         assert decision.event
         reply = self.answer(profile, decision)
-        return decision.event, Exchange.of(profile, path, headers.items(), body, reply)
+        return decision.event, RequestAndReply.of(profile, path, headers.items(), body, reply)

@@ -76,8 +76,8 @@ WARNINGS = (
     "run's timeline carries a warning. So does the reply, unless a config file replaces its body."
 )
 ASSUMPTIONS = (
-    "The agreement says nothing about these, so we chose. The rules above that are marked "
-    "assumed are our choices too."
+    "The agreement says nothing about these. Whatever is marked assumed, here or above, is our "
+    "own choice."
 )
 QUESTIONS = "Each list is complete by itself, so you can send it to its team as it is."
 OWN_ERRORS = "These errors come from this project's own routes. They are not part of the contract."

@@ -73,7 +73,7 @@ def test_the_assumed_part_of_an_agreed_rule_is_marked(server):
         "mai-failed": "assumed An agent's own failure goes to Mai at a URL of its own",
         "mb-result": "assumed A business callback that closes the run closes its turn",
         "retry": "assumed It is agreed that a sender retries",
-        "task-id": "assumed MB has agreed that a notice whose task_id is empty",
+        "task-id": "assumed A notice gets 409 if its task_id is empty",
         "mai-late": "assumed A late business callback gets a 2xx",
         "mb-late": "assumed MB records a late callback",
         "notice_on_business_route": "HTTP/1.1 422",

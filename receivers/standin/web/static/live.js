@@ -40,7 +40,7 @@ function show(page) {
 
 // Resolves to the page, or to nothing if it has not changed or could not be fetched.
 async function load(url) {
-  let page, trouble;
+  let page, problem;
   try {
     // location.origin, unlike the page's own URL, never holds a password, which fetch refuses.
     const reply = await fetch(new URL(url, location.origin), {
@@ -48,13 +48,13 @@ async function load(url) {
       signal: AbortSignal.timeout(TIMEOUT_MS),
     });
     if (reply.ok) page = new DOMParser().parseFromString(await reply.text(), "text/html");
-    else if (reply.status !== 304) trouble = (await reply.json()).detail.replaceAll("`", "");
+    else if (reply.status !== 304) problem = (await reply.json()).detail.replaceAll("`", "");
   } catch {
-    trouble = "The receivers do not answer.";
+    problem = "The receivers do not answer.";
   }
   // A proxy may answer with a page of its own, such as a sign-in form.
-  if (page && !page.getElementById("stale")) [page, trouble] = [null, "Reload it."];
-  const words = trouble ? `This page is out of date. ${trouble}` : "";
+  if (page && !page.getElementById("stale")) [page, problem] = [null, "Reload it."];
+  const words = problem ? `This page is out of date. ${problem}` : "";
   if (byId("stale").textContent !== words) byId("stale").textContent = words;
   return page;
 }

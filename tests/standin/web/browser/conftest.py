@@ -20,19 +20,19 @@ def browser():
 @pytest.fixture
 def new_page(browser):
     """Fails the test on any script error, dialog or breach of the content security policy."""
-    pages, troubles = [], []
+    pages, errors = [], []
 
     def open_page(**options):
         pages.append(page := browser.new_page(**options))
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("dialog", lambda dialog: troubles.append(dialog))
-        page.on("console", lambda line: "Security Policy" in line.text and troubles.append(line))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: errors.append(dialog))
+        page.on("console", lambda line: "Security Policy" in line.text and errors.append(line))
         return page
 
     yield open_page
     for page in pages:
         page.close()
-    assert troubles == []
+    assert errors == []
 
 
 @pytest.fixture
