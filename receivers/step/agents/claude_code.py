@@ -15,6 +15,7 @@ _COMPLETE = (None, "completed", "stop_hook_prevented", "end_turn", "stop_sequenc
 
 class ClaudeCodeReader(FinalEventReader):
     AGENT = "claude-code"
+    SESSION_FIELD = "session_id"
     MENTION = re.compile(r'"subtype\\?"\s*:\s*\\?"(init|success|error_)|"total_cost_usd\\?"\s*:')
 
     def __init__(self, token: str | None) -> None:

@@ -12,6 +12,7 @@ from receivers.step.agents.reader import FinalEventReader, LogFacts
 
 class CodexReader(FinalEventReader):
     AGENT = "codex"
+    SESSION_FIELD = "thread_id"
     MENTION = re.compile(r'"type\\?"\s*:\s*\\?"(thread\.started|turn\.(started|completed|failed))')
 
     def _facts_after(self, fields: dict[str, Any], line: int) -> LogFacts | None:

@@ -122,6 +122,8 @@ class Reader(ABC):
 class FinalEventReader(Reader):
     """For an agent that says in one final event how a prompt ended."""
 
+    SESSION_FIELD: ClassVar[str]
+
     @abstractmethod
     def _facts_after(self, fields: dict[str, Any], line: int) -> LogFacts | None:
         """None for an event that is not this agent's, or that changes nothing."""
@@ -133,8 +135,9 @@ class FinalEventReader(Reader):
         self._check_container(event)
         has_no_success_yet = self.facts.started and not self.facts.answered
         is_failure = after.finished and not after.answered
-        # A log may be this one event, so a failure counts whatever is in front of it.
-        self._is_log |= is_failure or not event.prefix
+        # A log may have only this event. So a failure, or an event with the session's id, counts
+        # whatever is in front of it.
+        self._is_log |= is_failure or self.SESSION_FIELD in event.fields or not event.prefix
         if has_no_success_yet and not is_failure and self._has_unusual_prefix(event):
             return
         if not has_no_success_yet:
