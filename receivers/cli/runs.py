@@ -16,7 +16,7 @@ from receivers.client import Client, ClientError
 from receivers.contract import jsontext
 from receivers.contract.rules import Status
 from receivers.control import timeline
-from receivers.control.api import DEFAULT_URL, DIAGNOSES, Run
+from receivers.control.api import DEFAULT_URL, DIAGNOSES, CreatedRun, Run
 from receivers.control.curl import curl_line
 from receivers.support.text import cut, printable, quote, split_names
 
@@ -130,7 +130,7 @@ def create(
     )
     if as_json:
         return _echo_json(run)
-    _echo_fields({**_fields(run), "token (shown once)": run.token, **run.callbacks})
+    _echo_fields({**_fields(run), "token (shown once)": run.token, **_urls(run)})
     click.echo(f"\nClose it with:\n\n{curl_line(run)}")
 
 
@@ -307,6 +307,16 @@ def delete(client: Client, run_id: str, as_json: bool) -> None:
     if as_json:
         return _echo_json({"deleted": run_id})
     click.echo(f"Deleted {run_id}.")
+
+
+def _urls(run: CreatedRun) -> dict[str, str]:
+    """Where callbacks share a URL, only the `match` fields of the body tell them apart."""
+    return {
+        name: f"{url}  (the body must have {jsontext.dumps(match)})"
+        if (match := run.match.get(name))
+        else url
+        for name, url in run.callbacks.items()
+    }
 
 
 def _outcome(run: Run) -> str:

@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from tests.helpers import cli, free_port, invoke, post
+from receivers.server import Server
+from tests.helpers import ROOT, cli, free_port, invoke, post
 
 
 @pytest.fixture
@@ -16,6 +17,13 @@ def test_the_printed_curl_line_closes_the_run(runs, extra):
     curl = runs("create", "--profile", "mai", *extra).stdout.splitlines()[-1]
     reply = json.loads(subprocess.check_output(curl + " --noproxy '*'", shell=True))
     assert (reply["effect"], reply["warnings"]) == ("closed", [])
+
+
+def test_callbacks_that_share_a_url_are_printed_with_their_match_fields():
+    with Server(config=ROOT / "tests/shapes.toml") as server:
+        lines = invoke("runs", "create", "mb", "--url", server.url).stdout.splitlines()
+    [failed] = [line for line in lines if line.startswith("failed ")]
+    assert json.loads(failed.partition("must have")[2][:-1]) == {"callback_kind": "outcome", "ok": False}  # fmt: skip
 
 
 def test_a_run_is_created_bound_listed_and_deleted(runs):
