@@ -146,10 +146,10 @@ _STATUS = re.compile(
     r"^\W*(?:[\w :.,-]{0,40}?(?i:error|status|code|returned|http(?:/[\d.]+)?)[\s:(=]*)?"
     r"([45]\d\d)(?a:\b)"
     r"|^\W*(?:[^\W\d]{1,20}\W{1,3}){1,2}([45]\d\d)(?a:\b)(?! ?[a-z]|[.,]\d)"
-    # Or later, as in '{"code": 400}', "... (HTTP 503)" and "... (503)".
-    r"""|["']code["']\s*:\s*["']?([45]\d\d)\b"""
-    r"""|(?i:\b(?:status[ _]?(?:code)?|http(?:/[\d.]+)?))["'\s:=]+([45]\d\d)\b"""
-    r"|(?:\(|(?i:error|code|returned):? |: )(5\d\d)(?=[):]| [A-Z{]|$)"
+    # Or in the body.
+    r"""|["'](?:code|status|status_?[cC]ode)["']\s*:\s*["']?([45]\d\d)\b"""
+    # A 5xx also counts later in the text, as in "... (HTTP 503)", since it can only cause a retry.
+    r"|(?:\(|: |(?i:error|code|returned|status|http(?:/[\d.]+)?)[ :=]+)(5\d\d)\b(?! ?[a-z])"
 )
 
 _SECONDS_IN = {

@@ -64,6 +64,7 @@ CASES = {
     "claude, a background task does not undo an error": ([OVERLOADED, NOTIFIED | {"result": "Noted."}], OUTAGE),
     "claude, it answers after a background task": ([result(""), NOTIFIED | {"result": "Done.", "result_index": 1}], SUCCESS),
     "claude, only notified": ([INIT, NOTIFIED], CUT),
+    "claude, a new invocation with only the result": ([OVERLOADED, result()], SUCCESS),
     "claude, a new invocation": ([INIT, OVERLOADED, INIT, result(result_index=0)], SUCCESS),
     "claude, the first prompt failed": ([INIT, OVERLOADED, INIT, result(result_index=1)], "permanent prompt_failed"),
     "codex": ([THREAD, TURN, COMPLETED], SUCCESS),

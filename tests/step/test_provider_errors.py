@@ -402,6 +402,7 @@ def test_an_error_is_classified_by_its_kind(message, expected):
         '{{"error": {{"message": "{}", "status": 503}}}}',
         "{} (HTTP 503)",
         "{} (503)",
+        "{}, status_code=500",
     ],
 )
 def test_with_a_5xx_status_no_wording_is_permanent(form):

@@ -54,10 +54,11 @@ class ClaudeCodeReader(FinalEventReader):
             return replace(facts, aborted=True)
         if str(subtype).startswith("error_max_"):  # a limit that the user set, such as --max-turns
             return replace(facts, stop_reason=self._text(subtype))
-        if result.get("is_error") or str(subtype).startswith("error") or self.facts.error_message:
+        message_error = None if self.facts.finished else self.facts.error_message
+        if result.get("is_error") or str(subtype).startswith("error") or message_error:
             errors = result.get("errors")
             parts = [result.get("result"), *(errors if isinstance(errors, list) else ())]
-            text = " ".join(filter(None, map(self._text, parts))) or self.facts.error_message or ""
+            text = " ".join(filter(None, map(self._text, parts))) or message_error or ""
             # Claude Code's own wording often leaves the status out.
             if isinstance(status := result.get("api_error_status"), float):
                 text = text if f"Error: {status:g}" in text else f"{status:g} {text}"
