@@ -6,23 +6,23 @@ databases would have to be downloaded.
 
 import csv
 import io
-import os
+import math
 import re
 import select
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from sqlalchemy import NullPool, create_engine, make_url
-from sqlalchemy.exc import ArgumentError
+import sqlalchemy
+from sqlalchemy.exc import DBAPIError
 
-from receivers.audit import files, tables
+from receivers.audit import files, sqlite_files, tables
 from receivers.audit.engine import Engine, first_line
 from receivers.audit.exports import AuditError, Loaded, Rows
 from receivers.audit.renames import Names
-from receivers.support.text import printable
+from receivers.support import databases, standby
 
 if TYPE_CHECKING:
     import psycopg
@@ -32,62 +32,57 @@ _ROWS_PER_STEP = 10_000
 _FINAL_SEMICOLON = re.compile(r";(\s|;|--[^\n]*+|/\*.*?\*/)*+\Z")
 _FRACTION_TYPES = (700, 701, 1700)  # real, double precision and numeric
 
-# With these, a server that has gone away without a word is noticed within a minute.
-_LIBPQ_DEFAULTS = {
-    "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "10"),
-    "keepalives_idle": "30",
-    "keepalives_interval": "10",
-    "keepalives_count": "3",
-}
-# Each setting lasts for one transaction. With row_security off, a query whose rows a policy would
-# hide is an error. The time zone stays as it is, because the query's meaning may depend on it.
+_MAX_LAG = 60  # Seconds that a standby may be behind, if there is no --grace.
+
+# Each setting lasts for one transaction. The time zone stays as it is, because the query's meaning
+# may depend on it. READ COMMITTED lets the query see what a standby replayed while we watched it.
 _SETTINGS = """
-    SET TRANSACTION READ ONLY;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY;
     SET LOCAL DateStyle = ISO;
-    SELECT set_config(name, ours, true)
-    FROM pg_settings JOIN (VALUES ('row_security', 'off'), ('lock_timeout', '60s'))
-        AS defaults(name, ours) USING (name)
-    WHERE source = 'default'"""
+    SET LOCAL row_security = {row_security};
+    SELECT set_config(name, '60s', true)
+    FROM pg_settings WHERE name = 'lock_timeout' AND source = 'default'"""
+
+
+class _Copied(NamedTuple):
+    header: list[str]
+    fractional_ids: tuple[int, ...] = ()  # the places of ids whose type can hold a fraction
+    standby_lag: float | None = None
 
 
 class Database:
-    def __init__(self, address: str, query: str) -> None:
-        try:
-            self._url = url = make_url(address)
-            self._is_sqlite = url.get_backend_name() == "sqlite"
-            is_known = self._is_sqlite or url.get_backend_name() in ("postgresql", "postgres")
-        except (ArgumentError, ValueError):
-            is_known = False
-        # After a bare @ in a password, the rest of the password would be shown as the host.
-        if not is_known or (not self._is_sqlite and re.search(r"(@|password=).*@", address)):
-            raise AuditError(
-                "A database's URL must look like postgresql://user:password@host/name or "
-                "sqlite:///file.db. In a password, write @ as %40."
-            )
+    is_live = True
+
+    def __init__(self, address: str, query: str, grace: float = 0) -> None:
+        self._url = databases.parse(address)
         self._query = _FINAL_SEMICOLON.sub("", query)
-        self.label = printable(url.set(query={}).render_as_string(hide_password=True))
+        self._max_lag = grace or _MAX_LAG
+        self.label = databases.name(self._url)
 
     def read(self, engine: Engine, names: Names, load: files.Load) -> Loaded:
         def progress(rows: int) -> None:
             engine.progress(f"Reading the {names.export.name} of {self.label}: {rows:,} rows")
 
         def load_with_exact_ids(rows: Rows) -> Loaded:
-            exact = [f"exact_id(c{place}, true) AS c{place}" for place in fractional_ids]
+            exact = [f"exact_id(c{place}, true) AS c{place}" for place in copied.fractional_ids]
             query = f"SELECT * REPLACE ({', '.join(exact)}) FROM ({rows.query})"
             return load(rows._replace(query=query) if exact else rows)
 
         with engine.scratch_file() as file, files.explained(self.label, file):
             with files.create_private(file) as copy:
-                copy_rows = self._copy_sqlite if self._is_sqlite else self._copy_postgresql
-                header, fractional_ids = copy_rows(names, copy, progress)
-            return files.read_own_csv(file, header, load_with_exact_ids)
+                if self._url.get_backend_name() == "sqlite":
+                    copied = self._copy_sqlite(engine, names, copy, progress)
+                else:
+                    copied = self._copy_postgresql(names, copy, progress)
+            loaded = files.read_own_csv(file, copied.header, load_with_exact_ids)
+        return loaded._replace(standby_lag=copied.standby_lag)
 
     def _copy_sqlite(
-        self, names: Names, copy: BinaryIO, progress: Callable[[int], None]
-    ) -> tuple[list[str], list[int]]:
-        path = Path((self._url.database or "").removeprefix("file:")).absolute()
+        self, engine: Engine, names: Names, copy: BinaryIO, progress: Callable[[int], None]
+    ) -> _Copied:
+        path = Path((self._url.database or "").removeprefix("file:"))
         try:
-            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", 60, uri=True)) as connection:
+            with engine.scratch_file() as spare, sqlite_files.opened(path, spare) as connection:
                 # A read-only connection could still write another file, with ATTACH or VACUUM.
                 connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
                 connection.text_factory = bytes  # Its error for other text would quote the cell.
@@ -101,29 +96,23 @@ class Database:
                     while rows := cursor.fetchmany(_ROWS_PER_STEP):
                         writer.writerows([_as_text(row[each]) for each in places] for row in rows)
                         progress(count := count + len(rows))
-                return header, []
+                return _Copied(header)
         except sqlite3.Error as error:
             raise self._failed(error) from None
 
     def _copy_postgresql(
         self, names: Names, copy: BinaryIO, progress: Callable[[int], None]
-    ) -> tuple[list[str], list[int]]:
+    ) -> _Copied:
+        # A query may rightly be silent for long. TCP keepalives notice a server that has gone.
+        server = databases.engine(self._url, answer_within=math.inf)
+        import psycopg  # The line above says what to install if this is missing.
+
         try:
-            import psycopg
-        except ImportError:
-            raise AuditError(
-                "PostgreSQL needs psycopg 3, which comes with the extra "
-                "callback-receivers[postgres]. In the project's folder, run: "
-                "pip install '.[audit,postgres]'"
-            ) from None
-        url = self._url.set(drivername="postgresql+psycopg")
-        try:
-            _, options = create_engine(url, poolclass=NullPool).dialect.create_connect_args(url)
-            options = {**_LIBPQ_DEFAULTS, **options, "client_encoding": "UTF8"}
-            options["prepare_threshold"] = None  # PgBouncer may not keep a prepared statement.
-            # Closing rolls the transaction back.
-            with closing(psycopg.connect(**options)) as connection:
-                connection.execute(_SETTINGS)
+            with _connected(server) as wrapped:
+                connection = wrapped.connection.driver_connection
+                assert connection
+                connection.execute(_SETTINGS.format(row_security=databases.row_security(self._url)))
+                lag = self._standby_lag(wrapped)
                 # A binary request takes only one statement, so no COMMIT can end the transaction.
                 subquery = f"(\n{self._query}\n) AS query"
                 empty = connection.execute(f"SELECT * FROM {subquery} LIMIT 0", binary=True)
@@ -140,22 +129,43 @@ class Database:
                     copy.write(row)
                     if count % _ROWS_PER_STEP == 0:
                         progress(count)
-        except (psycopg.Error, ArgumentError) as error:
+        except (psycopg.Error, DBAPIError) as error:
             raise self._failed(error) from None
         kept = [columns[place] for place in places.values()]
         header = [column.name for column in kept]
         ids = names.id_places(header)
-        return header, [place for place in ids if kept[place].type_code in _FRACTION_TYPES]
+        fractional = tuple(place for place in ids if kept[place].type_code in _FRACTION_TYPES)
+        return _Copied(header, fractional, lag)
+
+    def _standby_lag(self, connection: sqlalchemy.Connection) -> float | None:
+        if not databases.is_standby(connection):
+            return None
+        try:
+            return standby.lag(connection, self._max_lag)
+        except standby.Stale as stale:
+            raise AuditError(
+                f"{self.label} is a standby whose rows may be out of date: {stale}. "
+                "Audit the primary, or try again when the standby has caught up."
+            ) from None
 
     def _failed(self, error: Exception) -> AuditError:
-        cause = first_line(str(error))
+        cause = first_line(databases.cause(error))
         if str(getattr(error, "sqlstate", "")).startswith("22"):  # A bad value may be a token.
             cause = re.sub(r'".*"|".*', '"..."', cause)
         elif re.search(r"read-?only|data-modifying|syntax error|one statement", cause):
             cause += ". The query must be one SELECT that changes nothing"
         elif "row-level security" in cause:
-            cause += ". If it hides no needed row, add ?options=-crow_security%3Don to the URL"
+            cause += f". {databases.ROW_SECURITY_ADVICE}"
         return AuditError(f"{self.label} cannot be read: {cause}.")
+
+
+@contextmanager
+def _connected(server: sqlalchemy.Engine) -> Iterator[sqlalchemy.Connection]:
+    with server.connect() as connection:
+        try:
+            yield connection
+        finally:
+            connection.invalidate()  # A ROLLBACK cannot be sent while a COPY is under way.
 
 
 def _as_text(value: object) -> object:

@@ -37,16 +37,20 @@ class Engine:
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
             yield Path(folder, "rows")
 
+    def lasting_file(self) -> Path:
+        """Like `scratch_file`, but the file stays until the audit ends."""
+        return Path(tempfile.mkdtemp(dir=self._folder), "rows")
+
     def all(self, sql: str, **parameters: object) -> list[Any]:
         return self._connection.execute(sql, parameters).fetchall()
 
     def one(self, sql: str, **parameters: object) -> Any:
         return self.all(sql, **parameters)[0]
 
-    def stream(self, sql: str, batch: int = 2048, **parameters: object) -> Iterator[Any]:
+    def stream(self, sql: str, **parameters: object) -> Iterator[Any]:
         """Rows that may not fit in memory. Read them all before the next query."""
         result = self._connection.execute(sql, parameters)
-        while rows := result.fetchmany(batch):
+        while rows := result.fetchmany(2048):
             yield from rows
 
 

@@ -77,3 +77,8 @@ class Loaded(NamedTuple):
     title_rows: int
     rows: int
     repeats: int = 0
+    standby_lag: float | None = None  # in seconds, if the source is a standby
+
+
+def labels(sources: list[Loaded]) -> str:
+    return ", ".join(source.label for source in sources)

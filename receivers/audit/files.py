@@ -12,7 +12,7 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -20,10 +20,10 @@ from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import duckdb
 
-from receivers.audit import pages
+from receivers.audit import quotes, wrappers
 from receivers.audit.cells import INEXACT_ID
 from receivers.audit.engine import OUT_OF_SPACE, Engine, first_line
-from receivers.audit.exports import TASKS, AuditError, Loaded, Rows
+from receivers.audit.exports import AuditError, Loaded, Rows
 from receivers.audit.renames import Names, fold_value
 from receivers.support.text import printable, quote
 
@@ -51,14 +51,18 @@ _CSV_MISTAKES = {
 
 
 class File:
-    def __init__(self, path: Path) -> None:
+    is_live = False
+
+    def __init__(self, path: Path, rows_at: Collection[str] = ()) -> None:
         self._path = path
+        self._rows_at = rows_at
+        self._is_named_json = path.suffix.lower() in (".json", ".jsonl")
         self.label = printable(str(path))
 
     def read(self, engine: Engine, names: Names, load: Load) -> Loaded:
         # Our own name for the file keeps DuckDB from reading [1] as a pattern or a=b/ as a column.
         with engine.scratch_file() as file, explained(self.label, file):
-            _fetch(self._path, file)
+            file.symlink_to(self._plain_file(engine))
             head = _head(file)
             if head.startswith(b"PAR1"):
                 return load(_parquet_rows(engine, file, names))
@@ -70,13 +74,19 @@ class File:
             text = _head(file).decode("utf-8-sig", "replace")
             if not text.strip():
                 raise AuditError(f"{self.label} is empty. Check that the export succeeded.")
-            is_json = _STARTS_AS_JSON.match(text) or self._path.suffix.lower() in (
-                ".json",
-                ".jsonl",
-            )
-            return (_read_json if is_json else _read_csv)(
-                engine, file, self.label, text, names, load
-            )
+            if _STARTS_AS_JSON.match(text) or self._is_named_json:
+                return _read_json(engine, file, self.label, text, names, self._rows_at, load)
+            return _read_csv(engine, file, self.label, text, names, load)
+
+    def _plain_file(self, engine: Engine) -> Path:
+        """An uncompressed file that can be read again. A pipe is copied when it is first read."""
+        with self._path.open("rb") as opened:
+            zipped = opened.peek(2).startswith(b"\x1f\x8b")
+            if zipped or not self._path.resolve().is_file():
+                self._path = engine.lasting_file()
+                with create_private(self._path) as copy:
+                    shutil.copyfileobj(gzip.GzipFile(fileobj=opened) if zipped else opened, copy)
+        return self._path.resolve()
 
 
 def create_private(file: Path) -> BinaryIO:
@@ -124,17 +134,6 @@ def _cause(label: str, message: str) -> str:
     return f"{label} cannot be read, and may be damaged: {cause}."
 
 
-def _fetch(path: Path, file: Path) -> None:
-    """Make `file` an uncompressed file that can be read twice. `path` may be a pipe."""
-    with path.open("rb") as opened:
-        zipped = opened.peek(2).startswith(b"\x1f\x8b")
-        if zipped or not path.resolve().is_file():
-            with create_private(file) as copy:
-                shutil.copyfileobj(gzip.GzipFile(fileobj=opened) if zipped else opened, copy)
-        else:
-            file.symlink_to(path.resolve())
-
-
 def _head(file: Path) -> bytes:
     with file.open("rb") as opened:
         return opened.read(MAX_ROW_BYTES)
@@ -176,18 +175,26 @@ def _parquet_rows(engine: Engine, file: Path, names: Names) -> Rows:
 
 
 def _read_json(
-    engine: Engine, file: Path, label: str, head: str, names: Names, load: Load
+    engine: Engine,
+    file: Path,
+    label: str,
+    head: str,
+    names: Names,
+    rows_at: Collection[str],
+    load: Load,
 ) -> Loaded:
     with suppress(duckdb.InvalidInputException):
-        return load(_json_rows(engine, file, label, head, names))
+        return load(_json_rows(engine, file, label, head, names, rows_at))
     # DuckDB refuses half an emoji, which a shortened summary may end with.
     with _rewriting(file) as (lines, copy):
         for line in lines:
             copy.write(_JSON_ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], line))
-    return load(_json_rows(engine, file, label, head, names))
+    return load(_json_rows(engine, file, label, head, names, rows_at))
 
 
-def _json_rows(engine: Engine, file: Path, label: str, head: str, names: Names) -> Rows:
+def _json_rows(
+    engine: Engine, file: Path, label: str, head: str, names: Names, rows_at: Collection[str]
+) -> Rows:
     is_array = head.lstrip().startswith("[")
     # DuckDB would accept a list that is cut off after a comma.
     if is_array and not _tail(file, 4096).rstrip().endswith(b"]"):
@@ -197,16 +204,22 @@ def _json_rows(engine: Engine, file: Path, label: str, head: str, names: Names) 
         "file": str(file),
         "format": "array" if is_array else "unstructured",
     }
-
-    def parsed() -> Iterator[Any]:
-        in_order = f"SELECT json FROM {objects} WITH ORDINALITY ORDER BY ordinality"
-        return (json.loads(text) for [text] in engine.stream(in_order, batch=1, **parameters))
-
     header = _json_keys(engine, objects, parameters)
-    rows_at = None if names.is_whole(header) else pages.find_rows(next(parsed(), {}), label, names)
-    if rows_at:
-        pages.check_whole(parsed(), rows_at, label)
-        parameters["list"] = _pointer(*rows_at)
+    is_one_object = len(engine.all(f"SELECT 1 FROM {objects} LIMIT 2", **parameters)) == 1
+    list_at = None
+    # Several objects that have all of our columns are rows, whatever lists they hold.
+    if is_one_object or not names.is_whole(header):
+        longest = f"SELECT arg_max(json, strlen(json)) FROM {objects}"  # A page may be empty.
+        [text] = engine.one(longest, **parameters)
+        list_at = wrappers.find_list(json.loads(text or "{}"), label, names, rows_at)
+    if list_at:
+        parameters["list"] = _pointer(*list_at)
+        shapes = engine.all(
+            f"SELECT DISTINCT json_type(json, $list), json_keys(json, $levels) FROM {objects}",
+            levels=[_pointer(*list_at[:depth]) for depth in range(len(list_at))],
+            **parameters,
+        )
+        wrappers.check_whole(shapes, list_at, label, rows_at)
         objects = f"(SELECT unnest(json->$list->'$[*]') AS json FROM {objects})"
         header = _json_keys(engine, objects, parameters)
 
@@ -217,7 +230,7 @@ def _json_rows(engine: Engine, file: Path, label: str, head: str, names: Names) 
         cell = other = f"(json->>{pointer})"
         if place in names.id_places(header):
             # Taking the rows out of a wrapper rewrites their numbers, so their spelling is lost.
-            other = f"exact_id({cell}, {'false' if rows_at else f'contains(json, {cell})'})"
+            other = f"exact_id({cell}, {'false' if list_at else f'contains(json, {cell})'})"
         cells += f"""CASE
             WHEN json_type(json, {pointer}) = 'VARCHAR' THEN {cell}
             ELSE coalesce(nullif(regexp_extract({cell}, '{_TYPED_VALUE}', 1), ''), {other})
@@ -280,7 +293,8 @@ def _read_csv(
         _tidy(file, header)
         loaded = load(_csv_rows(file, header, parallel=False))
     if _may_quote_a_line_break(file, loaded.rows):
-        _check_quotes(engine, file, label, header, names)
+        csv.field_size_limit(MAX_ROW_BYTES)
+        quotes.check(engine, file, label, header.names, header.delimiter, names)
     return loaded
 
 
@@ -345,7 +359,7 @@ def _csv_rows(file: Path, header: Header, parallel: bool) -> Rows:
 
 
 def _may_quote_a_line_break(file: Path, rows: int) -> bool:
-    """This quick look spares most large files the slow one in `_check_quotes`."""
+    """This quick look spares most large files the slow one in `quotes.check`."""
 
     def chunks() -> Iterator[bytes]:
         with file.open("rb") as opened:
@@ -356,45 +370,3 @@ def _may_quote_a_line_break(file: Path, rows: int) -> bool:
     line_end = b"\n" if b"\n" in _head(file) else b"\r"
     lines = sum(chunk.count(line_end) for chunk in chunks()) + (_tail(file, 1) != line_end)
     return lines != rows + 1
-
-
-def _check_quotes(engine: Engine, file: Path, label: str, header: Header, names: Names) -> None:
-    """Refuse a quoted cell that has swallowed other rows.
-
-    Many tools write no quotes of their own. If one cell of such a file starts with a quote, and a
-    later one ends with a quote, the rows between them read as a part of one valid cell.
-    """
-    export, delimiter, places = names.export, header.delimiter, names.places(header.names)
-    [id_place], [value_place] = places[export.id_column], places[export.value_column]
-
-    def as_row(cells: list[str]) -> tuple[str, str] | None:
-        if len(cells) < len(header.names):
-            return None
-        id, value = cells[id_place].strip(), fold_value(cells[value_place]).strip('"')
-        # Ordinary text has commas, but seldom exactly as many tabs as a row has.
-        has_shape = delimiter == "\t" and len(cells) == len(header.names) and value
-        return (id.strip('"'), value) if id and (value in names.values or has_shape) else None
-
-    swallowed: dict[str, tuple[int, int]] = {}
-    csv.field_size_limit(MAX_ROW_BYTES)
-    with file.open(encoding="utf-8-sig", errors="replace") as opened:
-        reader, start = csv.reader(opened, delimiter=delimiter, skipinitialspace=True), 1
-        for cells in reader:
-            if reader.line_num > start:
-                lines = delimiter.join(cells).split("\n")
-                rows = [row for line in lines if (row := as_row(line.split(delimiter)))]
-                for row in rows if len(rows) > 1 else ():
-                    if row != as_row(cells):
-                        swallowed.setdefault(row[0], (start, reader.line_num))
-            start = reader.line_num + 1
-
-    ids = list(swallowed)
-    if ids and export == TASKS and delimiter == ",":
-        # A summary may well quote some CSV. That changes no finding unless a run has such a task.
-        ids = [id for [id] in engine.all("SELECT task_id FROM runs WHERE task_id IN $ids", ids=ids)]
-    if ids:
-        opens, closes = min(swallowed[id] for id in ids)
-        raise AuditError(
-            f"{label} has a quote that opens on line {opens} and closes on line {closes}, and "
-            "those lines look like separate rows. Export it without its free text, or as JSON."
-        )

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from receivers.audit.exports import DUE_STATES, NOT_DUE_STATES, OPEN_STATUSES, UNFINISHED_STATES
+from receivers.contract.audit_rules import AUDIT_RULES
 from receivers.contract.rules import Clause
 from receivers.contract.sender_rules import SENDER_RULES
 
@@ -49,32 +50,33 @@ NOTICE_FOR_DONE_TASK = Kind(
     "The task is done, but its run's journal has a platform_terminal.",
     SENDER_RULES["silent-on-success"],
 )
-
-# No rule of the contract forbids the next four, so each rests on an assumption of the audit's own.
 RESULT_MISSING = Kind(
     "result_missing",
     f"state IN {NOT_DUE_STATES} AND {_IS_OPEN}",
     "The task is done, and its run is still open.",
-    Clause("result-when-done", "assumed", "A task that is done has delivered its result."),
+    AUDIT_RULES["result-when-done"],
 )
 CLOSED_EARLY = Kind(
     "closed_early",
     f"state IN {UNFINISHED_STATES} AND NOT {_IS_OPEN}",
     "The task has not ended, but its run is already closed.",
-    Clause("open-until-end", "assumed", "A task ends as soon as its run is closed."),
+    AUDIT_RULES["open-until-end"],
 )
 UNKNOWN_TASK = Kind(
     "unknown_task",
     f"state IS NULL AND {_IS_OPEN}",
     "The run is open, and its task is not in the export.",
-    Clause("run-has-task", "assumed", "Every open run has a task that can close it."),
+    AUDIT_RULES["run-has-task"],
 )
 STUCK = Kind(
     "stuck",
-    f"state IN {UNFINISHED_STATES} AND {_IS_OPEN}",  # `compare` leaves out the young ones.
+    f"state IN {UNFINISHED_STATES} AND {_IS_OPEN}",  # `exclusions` leaves out the young ones.
     "The run is older than --stuck-after, and its task has still not ended.",
-    Clause("task-ends", "assumed", "Every task ends within a limited time."),
+    AUDIT_RULES["task-ends"],
 )
+
+# With no task's end to count from, the age of these findings is the run's own.
+IS_TIMED_BY_RUN = f"finding IN {(STUCK.name, UNKNOWN_TASK.name)}"
 
 # A failed task whose run is done is no finding: an earlier business result stands.
 KINDS = (

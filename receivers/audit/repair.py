@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from receivers.audit.compare import Audit, require_column, without_secrets
 from receivers.audit.exports import SECRET_COLUMNS, TASKS
 from receivers.audit.findings import LEFT_OPEN
+from receivers.audit.result import Audit, without_secrets
+from receivers.audit.tables import require_column
 from receivers.contract.notice import Ending
 
 if TYPE_CHECKING:

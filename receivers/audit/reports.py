@@ -1,18 +1,20 @@
 """An audit's result as text, JSON, JUnit XML, metrics and notices. Every id is untrusted input."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from receivers.audit.compare import Audit
-from receivers.audit.exports import DUE_STATES, AuditError
+from receivers.audit.exports import DUE_STATES, AuditError, Loaded, labels
 from receivers.audit.findings import KINDS, LEFT_OPEN, Kind, Mismatch
 from receivers.audit.repair import OUTCOMES
+from receivers.audit.result import Audit
 from receivers.contract import notice
-from receivers.support import junit
+from receivers.support import junit, metrics
+from receivers.support.metrics import Gauge
 from receivers.support.text import counted, cut, printable, quote
 
 _ROWS_IN_TEXT = 5
@@ -49,6 +51,12 @@ def as_json(audit: Audit) -> Iterator[str]:
         "matched_runs": audit.matched_runs,
         "closed_runs_without_task": audit.closed_runs_without_task,
         "tasks_in_grace": audit.recent_tasks,
+        "runs_in_grace": audit.recent_runs,
+        "transient": audit.transient,
+        "standbys": [
+            {"source": source.label, "lag_seconds": source.standby_lag}
+            for source in _standbys(audit)
+        ],
         "known": audit.known,
         "counts": {kind.name: count for kind, count in audit.counts.items()},
         "not_checked": [kind.name for kind in KINDS if kind in audit.not_checked],
@@ -105,43 +113,41 @@ def cleared(junit_file: Path | None, notices_file: Path | None) -> Iterator[None
 
 
 def write(path: Path, pieces: Iterable[bytes]) -> None:
-    with _writing(path), path.open("wb") as file:
-        file.writelines(pieces)
-
-
-def write_metrics(path: Path, audit: Audit) -> None:
-    """The file is replaced in one step, so that a collector never reads half of it."""
-    from prometheus_client import CollectorRegistry, Gauge, generate_latest, write_to_textfile
-
-    registry = CollectorRegistry()
-
-    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(name, meaning, labels, namespace="receivers_audit", registry=registry)
-
-    findings = gauge("findings", "Runs that disagree with their tasks.", "finding")
-    for kind, count in audit.counts.items():
-        findings.labels(kind.name).set(count)
-    gauge("known_findings", "Findings that --known lists.").set(audit.known)
-    gauge("oldest_finding_age_seconds", "The age of the oldest finding.").set(audit.oldest_age)
-    gauge("last_success_timestamp_seconds", "The last complete audit.").set_to_current_time()
-    with _writing(path):
-        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-            path.write_bytes(generate_latest(registry))
-        else:
-            write_to_textfile(str(path.resolve()), registry)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield
+        with path.open("wb") as file:
+            file.writelines(pieces)
     except OSError as error:
         raise AuditError(f"{printable(str(path))} cannot be written: {error.strerror}.") from None
 
 
+def write_metrics(path: Path, audit: Audit) -> None:
+    # Two audits may read one database with different queries, but they never share a file.
+    file = {"file": printable(str(path.absolute()))}
+    gauges = [
+        Gauge(
+            "findings", "Runs that disagree with their tasks.", count, file | {"finding": kind.name}
+        )
+        for kind, count in audit.counts.items()
+    ]
+    gauges += [
+        Gauge("known_findings", "Findings that --known lists.", audit.known, file),
+        Gauge(
+            "oldest_finding_age_seconds", "The age of the oldest finding.", audit.oldest_age, file
+        ),
+        Gauge("last_success_timestamp_seconds", "The last complete audit.", time.time(), file),
+    ]
+    metrics.write(path, "receivers_audit", labels(audit.runs), gauges)
+
+
 def _sizes(audit: Audit) -> tuple[int, int]:
     return sum(source.rows for source in audit.tasks), sum(source.rows for source in audit.runs)
+
+
+def _standbys(audit: Audit) -> list[Loaded]:
+    """Each standby once, even if both sides were read from it."""
+    sources = (*audit.tasks, *audit.runs)
+    return list({each.label: each for each in sources if each.standby_lag is not None}.values())
 
 
 def _repair_counts(audit: Audit) -> dict[str, int]:
@@ -185,9 +191,13 @@ def _notes(audit: Audit) -> Iterator[str]:
             yield f"Skipped {counted(count, 'row')} above the header of {source.label}."
         if source.repeats:
             yield f"Merged {counted(source.repeats, 'repeated row')} of {source.label}."
+    for source in _standbys(audit):
+        yield f"Read a standby, about {source.standby_lag:.0f} s behind: {source.label}."
     yield from audit.notes
     if audit.recent_tasks:
         yield f"Left out {counted(audit.recent_tasks, 'task')} that ended within the grace period."
+    if audit.recent_runs:
+        yield f"Left out {counted(audit.recent_runs, 'run')} opened within the grace period."
     if audit.known:
         yield f"Left out {counted(audit.known, 'known finding')}."
     if count := audit.closed_runs_without_task:

@@ -1,6 +1,7 @@
 """Read the runs of a stand-in through its control API. Only GET requests are sent."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,8 +15,10 @@ from receivers.support.text import printable
 
 
 class StandIn:
+    is_live = True
+
     def __init__(self, client: Client, profile: str | None = None) -> None:
-        self.label = printable(client.url)
+        self.label = printable(re.sub(r"//[^/]*@", "//", client.url))  # without a password
         self._client = client
         self._profile = profile
 

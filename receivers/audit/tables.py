@@ -8,7 +8,6 @@ from typing import Protocol
 from receivers.audit.engine import Engine
 from receivers.audit.exports import (
     DUE_STATES,
-    OPEN_STATUSES,
     RUNS,
     SECRET_COLUMNS,
     TASKS,
@@ -33,7 +32,7 @@ _DETAILS = {
     },
     RUNS: {
         "task_id": "clean(raw_task_id)",
-        "raw_created_at": f"CASE WHEN status IN {OPEN_STATUSES} THEN raw_created_at END",
+        "raw_created_at": "raw_created_at",
     },
 }
 # All sources of tasks describe one platform, but two services may use the same run id.
@@ -44,6 +43,7 @@ class Source(Protocol):
     """A file, a database or a stand-in."""
 
     label: str  # its name in messages and reports
+    is_live: bool  # whether a second reading may give other rows
 
     def read(self, engine: Engine, names: Names, load: Load) -> Loaded:
         """Call `load` on all the rows. After an error from DuckDB, it may be called again."""
@@ -91,6 +91,14 @@ def places(label: str, names: Names, header: list[str]) -> dict[str, int]:
                 f"{', '.join(quote(header[place]) for place in its_places)}. Keep only one of them."
             )
     return {column: its_places[0] for column, its_places in found.items()}
+
+
+def require_column(source: Loaded, export: Export, column: str, flag: str) -> None:
+    if column not in source.columns:
+        raise AuditError(
+            f'{flag} needs the column "{column}", which {source.label} does not have. '
+            f"If it has another name, add {suggestion(export, 'COLUMN', column)}."
+        )
 
 
 def _insert(engine: Engine, number: int, label: str, names: Names, rows: Rows) -> Loaded:

@@ -16,7 +16,7 @@ from receivers.cli import options
 from receivers.support.errors import SetupError
 from receivers.support.files import FileMistake, read_text
 from receivers.support.processes import catch_ending_signals
-from receivers.support.text import counted, printable, quote
+from receivers.support.text import counted, printable
 
 if TYPE_CHECKING:
     from receivers.audit.tables import Source
@@ -24,14 +24,6 @@ if TYPE_CHECKING:
 NO_VERDICT = 2
 
 _FILE_OR_URL = click.Path(readable=False)
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?([smhd]) ?"
-
-
-def _parse_duration(_: click.Context, __: click.Parameter, text: str) -> float:
-    if text != "0" and not re.fullmatch(f"({_AMOUNT})+", text):
-        raise click.BadParameter(f"{quote(text)} is not a duration. Write 90s, 10m, 2h or 1d.")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_AMOUNT, text))
 
 
 @click.command()
@@ -60,18 +52,26 @@ def _parse_duration(_: click.Context, __: click.Parameter, text: str) -> float:
     "--runs-query", metavar="SQL", multiple=True, help="One for each database in --runs, in order."
 )
 @click.option(
+    "--rows-at",
+    metavar="KEY",
+    multiple=True,
+    help="Read the list under this key of a JSON object that has other keys too. With it, you "
+    "confirm that the file is whole, and not one page of many. Repeatable.",
+)
+@click.option(
     "--grace",
     metavar="DURATION",
     default="0",
-    callback=_parse_duration,
-    help="Leave out tasks that ended more recently than this, such as 10m.",
+    type=options.Duration(bare=None),
+    help="Leave out tasks that ended, and runs that were opened, more recently than this, such as "
+    "10m. A standby may be this far behind, or 1m without this option.",
 )
 @click.option(
     "--stuck-after",
     metavar="DURATION",
     default="24h",
     show_default=True,
-    callback=_parse_duration,
+    type=options.Duration(bare=None),
     help="Report an open run that is older than this, even if its task has not ended.",
 )
 @click.option(
@@ -133,6 +133,7 @@ def audit(
     tasks_query: tuple[str, ...],
     runs: tuple[str, ...],
     runs_query: tuple[str, ...],
+    rows_at: tuple[str, ...],
     enqueue: str | None,
     schema: str | None,
     known: Path | None,
@@ -148,7 +149,8 @@ def audit(
     """Find the runs that were left open in production, and queue their missing notices.
 
     A SOURCE is a database (postgresql://... or sqlite:///FILE) or a file. A file may be CSV, TSV,
-    JSON, JSON Lines or Parquet, gzipped or not.
+    JSON, JSON Lines or Parquet, gzipped or not. If a database or a stand-in shows a recent finding,
+    the audit reads it again after 10 s, and reports only what is still there.
 
     Exits 0 with no finding, 1 with any, and 2 if the audit could not be completed.
     """
@@ -169,8 +171,9 @@ def audit(
         stack.enter_context(reports.cleared(junit, notices))
         stack.enter_context(_no_verdict_on_failure())
 
-        tasks_from = _sources("--tasks", tasks, tasks_query)
-        runs_from = _sources("--runs", runs, runs_query) or [
+        grace = settings["grace"]
+        tasks_from = _sources("--tasks", tasks, tasks_query, rows_at, grace)
+        runs_from = _sources("--runs", runs, runs_query, rows_at, grace) or [
             StandIn(Client(str(url), admin_token=admin_token), settings["profile"])
         ]
         settings |= {"profiles": config, "known": _known_runs(known) if known else ()}
@@ -195,7 +198,9 @@ def audit(
     raise SystemExit(1 if result.total else 0)
 
 
-def _sources(flag: str, given: Sequence[str], queries: Sequence[str]) -> list["Source"]:
+def _sources(
+    flag: str, given: Sequence[str], queries: Sequence[str], rows_at: Sequence[str], grace: float
+) -> list["Source"]:
     from receivers.audit.files import File
 
     databases = [text for text in given if re.match(r"[\w+:]+:/", text)]
@@ -211,9 +216,9 @@ def _sources(flag: str, given: Sequence[str], queries: Sequence[str]) -> list["S
         if text in databases:
             from receivers.audit.databases import Database  # SQLAlchemy is slow to import.
 
-            sources.append(Database(text, next(left)))
+            sources.append(Database(text, next(left), grace))
         else:
-            sources.append(File(Path(text)))
+            sources.append(File(Path(text), rows_at))
     return sources
 
 

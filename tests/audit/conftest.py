@@ -8,8 +8,9 @@ from unittest import mock
 import click
 import pytest
 from click.testing import CliRunner
+from sqlalchemy import NullPool, create_engine
 
-from receivers.audit import compare, engine, reports
+from receivers.audit import compare, engine, reports, second_look
 from receivers.audit.exports import AuditError
 from receivers.audit.files import File
 from receivers.cli import main
@@ -23,11 +24,32 @@ def ago(seconds):
     return datetime.fromtimestamp(time.time() - seconds, UTC).isoformat()
 
 
+def connected(url):
+    url = url.replace("postgresql:", "postgresql+psycopg:")
+    return create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect()
+
+
+def execute(url, *statements):
+    with connected(url) as connection:
+        for statement in statements:
+            result = connection.exec_driver_sql(
+                statement, execution_options={"no_parameters": True}
+            )
+        return result.all() if result.returns_rows else None
+
+
 def in_process(name, *arguments):
     """Run a command without the cost of a new process, and leave pytest's signals alone."""
     command = main.get_command(click.Context(main), name)
     with mock.patch("receivers.cli.audit.catch_ending_signals"):
         return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True)
+def wait(monkeypatch):
+    """The wait between two readings takes no time. Its `side_effect` is what happens meanwhile."""
+    monkeypatch.setattr(second_look, "time", clock := mock.Mock())
+    return clock.sleep
 
 
 @pytest.fixture(scope="session")
@@ -48,22 +70,23 @@ def reused_engine():
 def audit(tmp_path, reused_engine):
     """Audit two sides. Each is text, bytes, a path, a database, a stand-in, or a list of them."""
 
-    def source(content, name):
+    def source(content, name, rows_at):
         if isinstance(content, str | bytes):
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
             content = tmp_path / name
-        return File(content) if isinstance(content, Path) else content
+        return File(content, rows_at) if isinstance(content, Path) else content
 
-    def sources(given, name):
+    def sources(given, name, rows_at):
         if not isinstance(given, list):
-            return [source(given, name)]
-        return [source(each, f"{name}{number}") for number, each in enumerate(given, 1)]
+            return [source(given, name, rows_at)]
+        return [source(each, f"{name}{number}", rows_at) for number, each in enumerate(given, 1)]
 
-    def run(tasks=TASKS, runs=RUNS, **options):
+    def run(tasks=TASKS, runs=RUNS, rows_at=(), **options):
+        sides = sources(tasks, "tasks", rows_at), sources(runs, "runs", rows_at)
         started = engine.started if "timezone" in options else reused_engine
         with (
             mock.patch.object(compare, "started", started),
-            compare.audited(sources(tasks, "tasks"), sources(runs, "runs"), **options) as result,
+            compare.audited(*sides, **options) as result,
         ):
             findings = [each for kind in result.counts for each in result.findings(kind)]
             return SimpleNamespace(

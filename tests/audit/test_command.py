@@ -18,6 +18,7 @@ from tests.helpers import RECEIVERS, ROOT, cli, eventually, free_port, post
 
 TASKS, RUNS = ROOT / "examples/audit/tasks.csv", ROOT / "examples/audit/runs.csv"
 EXAMPLES = ["audit", "--tasks", TASKS, "--runs", RUNS]
+DATA = os.environ.get("RECEIVERS_TEST_DATA")
 
 
 def outcomes(junit):
@@ -59,8 +60,10 @@ def test_each_notice_closes_its_run_and_the_audit_sends_nothing(own_server, tmp_
         "b": client.create_run("mai", id="b", task_id="任务"),
     }
     tasks, notices = tmp_path / "tasks.csv", tmp_path / "notices.jsonl"
-    summary = f'"two\nlines {runs["a"].token}"'
-    tasks.write_text(f"task_id,state,summary\n63e5,failed,{summary}\n任务, Cancelled,\n")
+    cells = '"two\nlines {0}",{0}'.format(runs["a"].token)
+    tasks.write_text(
+        f"task_id,state,summary,callback_token\n63e5,failed,{cells}\n任务, Cancelled,,"
+    )
     command = ["audit", "--tasks", tasks, "--url", own_server.url, "--notices", notices]
     assert in_process(*command).exit_code == 1
     assert client.events("a") == client.events("b") == []
@@ -139,6 +142,35 @@ def test_known_runs_and_metrics_and_a_failed_audit_keeps_the_last_metrics(tmp_pa
     assert metrics.read_text() == written
     known.write_text("".join(f"gwr_{number:02}\n" for number in range(11)))
     assert in_process(*command).exit_code == 0
+
+
+def test_two_audits_of_one_source_write_different_series(tmp_path):
+    series = []
+    for file in (tmp_path / "mai.prom", tmp_path / "mb.prom"):
+        in_process(*EXAMPLES, "--prometheus", file)
+        families = text_string_to_metric_families(file.read_text())
+        samples = [sample for family in families for sample in family.samples]
+        assert {sample.labels["source"] for sample in samples} == {str(RUNS)}
+        series.append({(sample.name, str(sample.labels)) for sample in samples})
+    assert not series[0] & series[1]
+
+
+@pytest.mark.skipif(not DATA, reason="needs RECEIVERS_TEST_DATA")
+@pytest.mark.parametrize(
+    ("runs", "flags", "code", "words"),
+    [
+        ("field-inputs/runs-stray-quotes.tsv", [], 2, "quote that opens on line 2"),
+        ("field-inputs/runs-first-page.json", [], 2, "one page of a longer list"),
+        ("field-inputs/runs-under-query.json", [], 1, "r2   running  t2"),
+        ("field-inputs/runs-mongo.jsonl", [], 1, "6650aa000000000000000002  running"),
+        ("more-field-inputs/runs-not-at-end.json", [], 2, "--rows-at runs"),
+        ("more-field-inputs/runs-whole-with-count.json", ["--rows-at", "runs"], 1, "r2   running"),
+    ],
+)
+def test_exports_from_the_field(runs, flags, code, words):
+    tasks = f"{DATA}/field-inputs/tasks.csv"
+    done = in_process("audit", "--tasks", tasks, "--runs", f"{DATA}/{runs}", *flags)
+    assert done.exit_code == code and words in done.output
 
 
 def test_a_full_temporary_disk_is_no_verdict(tmp_path):

@@ -4,13 +4,12 @@ import json
 import threading
 
 import pytest
-from sqlalchemy import MetaData, NullPool, create_engine
+from sqlalchemy import MetaData
 
 from receivers.audit.databases import Database
-from receivers.audit.exports import AuditError
 from receivers.client import Client
 from receivers.sender import Outbox, work
-from tests.audit.conftest import HOUR, in_process
+from tests.audit.conftest import HOUR, connected, execute, in_process
 from tests.conftest import POSTGRES, fresh_database
 from tests.helpers import eventually, free_port
 
@@ -18,18 +17,6 @@ postgres_only = pytest.mark.skipif(not POSTGRES, reason="needs PostgreSQL")
 TASKS = "select 't1' as task_id, 'failed' as state"
 RUNS = "select 'r1' as id, 't1' as task_id, 'open' as status"
 LEFT_OPEN = [("left_open", "r1", "t1")]
-
-
-def connected(url):
-    url = url.replace("postgresql:", "postgresql+psycopg:")
-    return create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect()
-
-
-def execute(url, *statements):
-    with connected(url) as connection:
-        for statement in statements:
-            result = connection.exec_driver_sql(statement)
-        return result.all() if result.returns_rows else None
 
 
 def add_outbox(url):
@@ -98,10 +85,10 @@ def test_a_missing_sqlite_file_is_not_created(refusal, tmp_path):
         "mysql://me:s3cret@127.0.0.1:{port}/db",
     ],
 )
-def test_no_password_is_shown(audit, url):
-    with pytest.raises(AuditError) as raised:
-        audit(Database(url.format(port=free_port()), TASKS))
-    assert "s3cret" not in str(raised.value)
+def test_no_password_is_shown(url):
+    source = url.format(port=free_port())
+    done = in_process("audit", "--tasks", source, "--tasks-query", TASKS, "--runs", source, "--runs-query", RUNS)  # fmt: skip
+    assert done.exit_code == 2 and "s3cret" not in done.output
 
 
 def test_the_runs_are_read_first_and_a_task_that_ends_meanwhile_is_not_judged(audit, tmp_path):
@@ -141,7 +128,7 @@ def test_any_settings_and_types_of_postgresql(audit, refusal, database):
 
 
 @postgres_only
-def test_a_function_cannot_write_and_a_policy_cannot_hide_rows(refusal, shared):
+def test_a_function_cannot_write_and_a_policy_cannot_hide_rows(audit, refusal, shared, monkeypatch):
     execute(
         shared,
         "create sequence numbers",
@@ -150,7 +137,14 @@ def test_a_function_cannot_write_and_a_policy_cannot_hide_rows(refusal, shared):
     )
     assert "read-only" in refusal(Database(shared, f"{TASKS}, nextval('numbers')"))
     reader = f"{shared}?options=-c%20role%3Dpg_read_all_data"
-    assert "row-level security" in refusal(Database(reader, f"{TASKS} union all table guarded"))
+    query = f"{TASKS} union all table guarded"
+    assert "row-level security" in refusal(Database(reader, query))
+
+    execute(shared, f"alter database {shared.rpartition('/')[2]} set row_security = on")
+    assert "row-level security" in refusal(Database(reader, query))
+    assert audit(Database(f"{reader}%20-crow_security%3Don", query)).tasks == 1
+    monkeypatch.setenv("PGOPTIONS", "-c role=pg_read_all_data -c row_security=on")
+    assert "row-level security" in refusal(Database(shared, query))
 
 
 MANY = "select 't' || n task_id, 'failed' state, {} summary from generate_series(1, 20000) n"

@@ -3,6 +3,10 @@ import json
 
 import duckdb
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from receivers.audit.exports import AuditError
 
 RUNS = "id,task_id,status\nr1,63e5,open\nr2,00042,failed\nr3,t3,done\n"
 FOUND = [("left_open", "r1", "63e5"), ("wrongly_failed", "r2", "00042"), ("closed_early", "r3", "t3")]  # fmt: skip
@@ -35,10 +39,10 @@ SAVED = {
     "gzip": gzip.compress(CSV.encode()),
     "JSON": JSON,
     "JSON from Windows": BOM + JSON.replace("\n", "\r\n").replace("task_id", "Task ID"),
-    "JSON under a key": json.dumps({"tasks": ROWS, "task_id": "the export's own"}),
-    "JSON pages of an API": json.dumps({"data": ROWS[:1]}) + json.dumps({"data": ROWS[1:]}),
+    "JSON under a key": json.dumps({"tasks": ROWS}),
+    "JSON pages of an API": '{"data": []}' + json.dumps({"data": ROWS[:1]}) + json.dumps({"data": ROWS[1:]}),
     "JSON under the query": json.dumps({'select * from "a/b" where next ~ 1': ROWS}),
-    "JSON deep in a reply": json.dumps({"status": "ok", "errors": [], "columns": [{"name": "state"}], "data": {"all": ROWS}}),
+    "JSON deep in a reply": json.dumps({"data": {"all": ROWS}}),
     "mongoexport": LINES.replace('"task_id": "63e5"', '"_id": {"$oid": "63e5"}').replace("task_id", "_id"),
     "JSON with empty rows": json.dumps([{"task_id": " ", "state": None}, None, *ROWS]),
     "JSON Lines": LINES,
@@ -149,7 +153,7 @@ BROKEN = {
     + '{"task_id": "t4", "state": "done", "state": "failed"}',
     'It reads as "6300000.0"': '{"tasks": [{"task_id": 63e5, "state": "failed"}]}',
     "more than one list of tasks": json.dumps({"tasks": ROWS[:1], "archived": ROWS[1:]}),
-    'its key "has_more" shows': json.dumps({"tasks": ROWS, "has_more": True}),
+    'the key "tasks" twice': f'{{"tasks": {JSON}, "tasks": {JSON}}}',
     "lacks the list": json.dumps({"tasks": ROWS}) + '\n{"error": "timeout"}',
 }
 
@@ -159,6 +163,33 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(refusal, tmp_path, w
     message = refusal(BROKEN[words], RUNS)
     assert words in message and message.startswith(str(tmp_path / "tasks"))
     assert "\n" not in message and "receivers-audit-" not in message
+
+
+@pytest.mark.parametrize(
+    ("key", "pages"),
+    [
+        ("tasks", [{"tasks": ROWS, "eof": False}]),
+        ("tasks", [{"retry_count": 3, "tasks": ROWS}]),
+        ("tasks", [{"tasks": ROWS, "next": None}]),
+        ("tasks", [{"tasks": ROWS, "task_id": "the export's own", "state": "done"}]),
+        ("tasks", [{"tasks": ROWS[:2]}, {"tasks": ROWS[2:], "pagination_token": "abc"}]),
+        ("data.all", [{"data": {"all": ROWS}, "columns": [{"name": "state"}]}]),
+        ("data.all", [{"data": {"all": ROWS, "pageInfo": {}}}]),
+        ("hydra.member", [{"hydra.member": ROWS, "errors": []}]),
+    ],
+)
+def test_a_list_beside_any_other_key_is_read_only_once_it_is_named(audit, refusal, key, pages):
+    text = "\n".join(map(json.dumps, pages))
+    assert refusal(text, RUNS, rows_at=["other"]).endswith(f"add --rows-at {key}.")
+    assert audit(text, RUNS, rows_at=[key]).found == FOUND
+
+
+def test_one_file_may_hold_both_sides_and_a_row_may_hold_a_list(audit):
+    runs = [{"id": "r1", "task_id": "63e5", "status": "open"}]
+    both = json.dumps({"tasks": ROWS, "archived": ROWS, "runs": runs})
+    assert audit(both, both, rows_at=["tasks", "runs"]).found == FOUND[:1]
+    nested = json.dumps([row | {"subtasks": ROWS[:1]} for row in ROWS])
+    assert audit(nested, json.dumps(runs[0] | {"events": [{"id": 1}]})).found == FOUND[:1]
 
 
 def test_mongodbs_typed_values_and_its_id_beside_ours(audit):
@@ -176,10 +207,43 @@ def test_mongodbs_typed_values_and_its_id_beside_ours(audit):
         ("runs", 'title;id;task_id;status\r\n"open;r1;63e5;open\r\n27";r2;t3;done\r\n'),
         ("tasks", 'task_id|summary|state\n63e5|"open|failed\nother|27"|running\n'),
         ("tasks", 'task_id,summary,state\n63e5,"open,failed\nother,27",running\n'),
+        # In these, the hidden row also has too few or too many cells.
+        ("runs", 'id,task_id,status,title\nr1,t3,done,"open\nr2,63e5,open\nr3,t3,done,27"\n'),
+        ("runs", 'id,title,task_id,status\nr1,"a, b,63e5,open\nr3,27",t3,done\n'),
+        ("runs", 'id;title;task_id;status\nr1;"a;63e5;open\nr2;63e5;open\nr3;a;27";t3;done\n'),
+        ("runs", 'id\ttask_id\tstatus\ttitle\nr1\tt3\tdone\t"a\nr2\t63e5\twaiting\nb"\n'),
+        ("tasks", 'task_id,state,summary\nt3,done,"open\n63e5,failed\nt4,done,27"\n'),
     ],
 )
 def test_stray_quotes_never_hide_a_row(refusal, side, text):
     assert "quote that opens on line 2" in refusal(**{"tasks": CSV, "runs": RUNS, side: text})
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    delimiter=st.sampled_from(",;\t|"),
+    place=st.integers(0, 3),
+    title=st.lists(st.sampled_from(["", "a b", "x"]), max_size=3),
+)
+def test_no_shape_of_a_row_between_stray_quotes_is_clean(audit, delimiter, place, title):
+    rows = [["id", "task_id", "status"], *([f"r{n}", "t3", "open"] for n in range(3))]
+    rows[2][1] = "63e5"
+    for row, cells in zip(rows, [["title"], ['"one'], title, ['27"']], strict=True):
+        row[place:place] = cells
+    with pytest.raises(AuditError, match="quote"):
+        audit(CSV, "\n".join(map(delimiter.join, rows)))
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        'id,task_id,status,title\nr1,63e5,open,"done\nWe fetch, then we parse, done\nfailed"',
+        'id,title,task_id,status\nr1,"done, thanks\nIt failed, twice",63e5,open',
+        'id\tstatus\ttitle\ttask_id\tstep\tuser\nr1\topen\t"two\nlines"\t63e5\tdone\tme',
+    ],
+)
+def test_prose_in_a_quoted_cell_is_no_row(audit, runs):
+    assert audit(CSV, runs).found == FOUND[:1]
 
 
 def test_a_properly_quoted_stack_trace_in_a_tsv_is_one_cell(audit):

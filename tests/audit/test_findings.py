@@ -104,6 +104,20 @@ def test_grace_leaves_out_and_counts_only_tasks_that_ended_recently(audit):
     assert len(audit(tasks, runs).found) == 6
 
 
+def test_grace_leaves_out_a_run_that_is_younger_than_the_period(audit, refusal):
+    tasks = f"task_id,state,ended_at\nt1,running,\nt2,failed,{ago(48 * HOUR)}\n"
+    rows = ["unbound,,open", "early,t1,done", "again,t2,open", "working,t1,open"]
+
+    def runs(created_at):
+        return "id,task_id,status,created_at\n" + "".join(f"{row},{created_at}\n" for row in rows)
+
+    result = audit(tasks, runs(ago(60)), grace=600)
+    assert result.found == [] and "Left out 3 runs opened within the grace period" in result.text
+    for created_at in (ago(700), "", "9999-12-31T00:00:00Z"):
+        assert len(audit(tasks, runs(created_at), grace=600).found) == 3
+    assert "--timezone" in refusal(tasks, runs(on_the_wall(60, "UTC")), grace=600)
+
+
 def test_two_states_are_found_however_far_apart(refusal):
     rows = "".join(f"t{number},done\n" for number in range(150_000))
     assert 'task "t1" two different values' in refusal(f"task_id,state\n{rows}t1,failed\n")

@@ -1,0 +1,86 @@
+"""Refuse a CSV file in which stray quotes hide rows.
+
+Many tools write no quotes of their own. If one cell of such a file starts with a quote, and a later
+one ends with a quote, the rows between them read as a part of one valid cell.
+"""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+
+from receivers.audit.engine import Engine
+from receivers.audit.exports import TASKS, AuditError
+from receivers.audit.renames import Names, fold_value
+
+
+def check(
+    engine: Engine, file: Path, label: str, header: list[str], delimiter: str, names: Names
+) -> None:
+    suspects: dict[str, tuple[int, int]] = {}  # each cell of a hidden row, and its record's lines
+    for record, lines in _records_of_several_lines(file, delimiter):
+        for row in _hidden_rows(record, header, delimiter, names):
+            for cell in row:
+                suspects.setdefault(cell, lines)
+    found = list(suspects)
+    if found and names.export == TASKS:
+        # A summary may well quote a table. That changes no finding unless a run has such a task.
+        matches = engine.all("SELECT task_id FROM runs WHERE task_id IN $cells", cells=found)
+        found = [task_id for [task_id] in matches]
+    if found:
+        opens, closes = min(suspects[cell] for cell in found)
+        raise AuditError(
+            f"{label} has a quote that opens on line {opens} and closes on line {closes}, and "
+            "those lines look like separate rows. Export it without its free text, or as JSON."
+        )
+
+
+def _records_of_several_lines(
+    file: Path, delimiter: str
+) -> Iterator[tuple[list[str], tuple[int, int]]]:
+    """The cells of each such record, with the numbers of its first and last lines."""
+    with file.open(encoding="utf-8-sig", errors="replace") as opened:
+        reader, start = csv.reader(opened, delimiter=delimiter, skipinitialspace=True), 1
+        for cells in reader:
+            if reader.line_num > start:
+                yield cells, (start, reader.line_num)
+            start = reader.line_num + 1
+
+
+def _hidden_rows(
+    record: list[str], header: list[str], delimiter: str, names: Names
+) -> Iterator[list[str]]:
+    """The lines of a record that would be other rows, if its quotes were plain characters."""
+    export, places = names.export, names.places(header)
+    [id_place], [value_place] = places[export.id_column], places[export.value_column]
+    for cells, quoted in _quoted_lines(record, delimiter, value_place):
+        values = [place for place in quoted if fold_value(cells[place]) in names.values]
+        has_id_and_value = value_place in quoted and id_place < len(cells) and cells[id_place]
+        words = sum(len(cell.split()) == 1 for cell in cells)
+        if (
+            (has_id_and_value and value_place in values and len(cells) >= len(header))
+            # A row with too many or too few cells may have its value in any place.
+            or (values and words >= len(export.required))
+            # Ordinary text seldom has tabs between its words, so even an unknown value counts.
+            or (has_id_and_value and delimiter == "\t" and cells[value_place])
+        ):
+            yield cells
+
+
+def _quoted_lines(
+    record: list[str], delimiter: str, value_place: int
+) -> Iterator[tuple[list[str], range]]:
+    """Split each line of a quoted cell, except the line that has the record's own value.
+
+    The range has the places of the new cells, which lie wholly between the two quotes.
+    """
+    for place, cell in enumerate(record):
+        if "\n" not in cell:
+            continue
+        first, *middle, last = (line.split(delimiter) for line in cell.split("\n"))
+        lines = [(line, range(len(line))) for line in middle]
+        if place < value_place:
+            lines.append((record[:place] + first, range(place + 1, place + len(first))))
+        else:
+            lines.append((last + record[place + 1 :], range(len(last) - 1)))
+        for cells, quoted in lines:
+            yield [each.strip().strip('"') for each in cells], quoted
