@@ -110,7 +110,8 @@ def row_security(url: URL) -> str:
 
     Only the URL can say `on`. A server's configuration does not know that we need every row.
     """
-    says_on = re.search(r"\brow[_-]security=on\b", str(url.query.get("options", "")))
+    options = str(url.query.get("options", ""))
+    says_on = re.search(r"(-c\s*|--)row[_-]security=(on|true|yes|1)\b", options, re.IGNORECASE)
     return "on" if says_on else "off"
 
 
