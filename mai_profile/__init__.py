@@ -14,7 +14,8 @@ RULES = [
     Rule("mai-failed",   OPEN,   "failed",            "failed",  "agreed"),
     Rule("mai-platform", OPEN,   "platform_terminal", "failed",  "agreed"),
     Rule("mai-late",     CLOSED, ANY,                 UNCHANGED, "agreed",
-         "It still gets a 2xx, and is recorded unless it is an exact repeat."),
+         "A late notice still gets a 2xx. A late callback is recorded, though an exact repeat may "
+         "be recorded only once."),
 ]
 # fmt: on
 

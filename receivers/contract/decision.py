@@ -219,15 +219,23 @@ def refuse_token(token: str | None) -> Refusal:
 def _check_match(profile: Description, callback: str, payload: Payload) -> Refusal | None:
     if profile.callbacks[callback].matches(payload):
         return None
+    # Listing only business callbacks would advise the sender to pass a notice off as a result.
+    takes_notices = profile.shares_path(callback, PLATFORM_TERMINAL)
+    if not takes_notices and (errors := _misrouted_notice(profile, callback, payload)):
+        return Refusal.listing(errors)
     choices = [
-        " and ".join(f"{name} = {quote(value)}" for name, value in each.match.items())
-        + f" for {other}"
+        f"{_match_in_words(profile, other)} for {other}"
         for other, each in profile.callbacks.items()
         if each.match and profile.shares_path(other, callback)
     ]
     detail = f"The body matches no callback at this URL. Send {', or '.join(choices)}."
     first_field = next(iter(profile.callbacks[callback].match))
     return Refusal.listing([FieldError("invalid_payload", first_field, detail)])
+
+
+def _match_in_words(profile: Description, callback: str) -> str:
+    match = profile.callbacks[callback].match
+    return " and ".join(f"{name} = {quote(value)}" for name, value in match.items())
 
 
 def _check_fields(
@@ -245,13 +253,20 @@ def _check_fields(
     ]
     if callback == PLATFORM_TERMINAL:
         errors += _notice_errors(payload, closed_set, shown)
-    elif name := field_that_says_notice(payload):
-        detail = (
-            f"{name} is {quote(payload[name])}, so this body is a notice, but it was posted to "
-            f"the URL of {callback}. Post it to the run's {PLATFORM_TERMINAL} URL."
-        )
-        errors.append(FieldError("notice_on_business_route", name, detail))
+    else:
+        errors += _misrouted_notice(profile, callback, payload)
     return Refusal.listing(errors) if errors else None
+
+
+def _misrouted_notice(profile: Description, callback: str, payload: Payload) -> list[FieldError]:
+    if not (name := field_that_says_notice(payload)):
+        return []
+    match = _match_in_words(profile, PLATFORM_TERMINAL)
+    detail = (
+        f"{name} is {quote(payload[name])}, so this body is a notice, but it was posted as "
+        f"{callback}. Post it to the run's {PLATFORM_TERMINAL} URL{match and f', with {match}'}."
+    )
+    return [FieldError("notice_on_business_route", name, detail)]
 
 
 def field_that_says_notice(payload: Mapping[str, Any]) -> str | None:

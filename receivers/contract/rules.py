@@ -65,12 +65,13 @@ WARNINGS = clauses(
     {
         "missing_user_agent": "A callback should carry a User-Agent.",
         "content_type_not_json": "The Content-Type should be JSON.",
-        "trailing_slash": "The URL should have no trailing slash. Such a request is served, not "
-        "redirected.",
+        "trailing_slash": "The URL should end as it was given, with no slash added or removed. "
+        "Such a request is served, not redirected.",
         "doubled_slash": "The path should start with one slash, not two.",
         "missing_diagnostics": "No diagnostic should be absent or null.",
         "non_string_diagnostics": "Each diagnostic should be a string.",
-        "token_in_body": "A body should hold no token. One that does is stored with it masked.",
+        "token_in_body": "A body should hold no token. The run's own token is masked "
+        "before the body is stored.",
         "route_mismatch": "type, callback_kind and caller_run_id should agree with the route.",
     },
 )

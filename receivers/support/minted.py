@@ -27,9 +27,10 @@ _MINTED = re.compile(
 )
 # Version 0.1 minted any 32 characters, so its tokens are told from names such as
 # cbt_notes_for_week_12 by their exact length, and by not being words.
-_WORD = r"(?:[A-Z]?[a-z]+\d*|[A-Z]*\d+|[A-Z]+)"
+_WORD = r"(?>[A-Z]?[a-z]+\d*|[A-Z]+\d*|\d+)"
+_END = "(?![A-Za-z0-9])"
 _FULL_LENGTH = re.compile(
-    rf"{_PREFIX}(?!(?:{_WORD}[_-]){{2,16}}{_WORD}(?![A-Za-z0-9]))[\w-]{{32}}(?![A-Za-z0-9])",
+    rf"{_PREFIX}(?=[\w-]{{32}}{_END})(?!(?:{_WORD}[_-]){{2,16}}{_WORD}{_END})[\w-]{{32}}",
     re.ASCII,
 )
 

@@ -57,6 +57,7 @@ class Mask:
     def __init__(self, *known: str | None) -> None:
         # Longest first, so that hiding one token does not leave the rest of a longer one.
         self.known = sorted({token for token in known if token}, key=len, reverse=True)
+        self._plain_parts = {token: _plain_part(token) for token in self.known}
 
     def in_text(self, text: str) -> str:
         """For a message or a log line."""
@@ -87,7 +88,7 @@ class Mask:
         for token in self.known:
             if len(token) <= len(text):
                 # Escaped first, or the backslash of a leading \/ would be left behind.
-                if _may_be_escaped(token, text):
+                if _may_be_escaped(self._plain_parts[token], text):
                     text = _without(text, _where_escaped(token, text), token, is_data)
                 if token in text:
                     text = _without(text, _where(token, text), token, is_data)
@@ -106,7 +107,7 @@ def redact_everywhere(text: str, token: str) -> str:
     """For text that leaves with the token. This hides it even inside a word, unless it is tiny."""
     if len(token) > 5:
         text = text.replace(token, HIDDEN)
-        if not _may_be_escaped(token, text):
+        if "\\" not in text and "%" not in text:
             return text
     return redact(text, token)
 
@@ -152,14 +153,16 @@ def _where(token: str, text: str) -> Iterator[Span]:
         yield start, end
 
 
-def _may_be_escaped(token: str, text: str) -> bool:
+def _plain_part(token: str) -> str | None:
+    """A part of the token that encoders leave as it is. None if they leave all of it."""
+    return None if _PLAIN.fullmatch(token) else max(_PLAIN.findall(token[:64]), key=len)
+
+
+def _may_be_escaped(plain_part: str | None, text: str) -> bool:
     """Undoing the escapes is slow, and most texts have none that could hide the token."""
     if "\\" not in text and "%" not in text:
         return False
-    if _ESCAPED_PLAIN.search(text):
-        return True
-    parts = _PLAIN.findall(token, 0, 4 * LONG)
-    return not _PLAIN.fullmatch(token) and max(parts, key=len) in text
+    return (plain_part is not None and plain_part in text) or bool(_ESCAPED_PLAIN.search(text))
 
 
 def _where_escaped(token: str, text: str) -> Iterator[Span]:
@@ -167,6 +170,8 @@ def _where_escaped(token: str, text: str) -> Iterator[Span]:
     plain = unescaped(text)
     # A token may itself hold something like %2F, which JSON keeps and a URL escapes again.
     spellings = {token, unescaped(token).rstrip("\\") or token}
+    if not any(each in plain for each in spellings):
+        return
     found = heapq.merge(*(_where(each, plain) for each in sorted(spellings, key=len)))
     escapes = _ESCAPE.finditer(text)
     escape, shift, last_end = next(escapes, None), 0, 0

@@ -99,6 +99,16 @@ def test_a_misrouted_notice_is_named_before_its_task_id_is_checked():
         assert outcome.reply["code"] == "notice_on_business_route"
 
 
+def test_a_notice_on_a_shared_business_path_is_not_told_to_become_a_result():
+    shared = {
+        name: MB.callbacks[name]._replace(path="/hook/{run}", match={"kind": name})
+        for name in ("result", "failed")
+    }
+    profile = dataclasses.replace(MB, callbacks=MB.callbacks | shared)
+    reply = decide(callback="result", profile=profile).reply
+    assert reply["code"] == "notice_on_business_route" and "kind =" not in reply["detail"]
+
+
 def test_a_business_body_may_mention_a_notice():
     body = {
         "type": ["platform_terminal"],

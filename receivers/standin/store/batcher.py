@@ -44,6 +44,11 @@ class Batcher(Generic[Transaction, Item, Result]):
         self._can_hang = can_hang
         self._committing = threading.Lock()
 
+    @property
+    def waiting(self) -> int:
+        """How many requests wait for the next transaction."""
+        return self._queue.qsize()
+
     def submit(self, item: Item, seconds: float = ANSWER_SECONDS) -> Result:
         """The item's result, once it is committed."""
         return self._wait_for([item], seconds)[0]
@@ -82,7 +87,7 @@ class Batcher(Generic[Transaction, Item, Result]):
     def _enqueue(self, job: _Job[Item, Result]) -> None:
         if self._thread is None:
             self._start()
-        if self._queue.qsize() >= MAX_WAITING:
+        if self.waiting >= MAX_WAITING:
             raise Overloaded(f"{MAX_WAITING} writes are waiting")
         self._queue.put(job)
 
@@ -105,7 +110,7 @@ class Batcher(Generic[Transaction, Item, Result]):
     def _take_batch(self) -> bool:
         jobs = [self._queue.get()]
         with self._committing:
-            jobs += [self._queue.get() for _ in range(self._queue.qsize())]
+            jobs += [self._queue.get() for _ in range(self.waiting)]
             self._commit([job for job in jobs if job])
         return None not in jobs
 

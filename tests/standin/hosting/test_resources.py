@@ -12,7 +12,7 @@ import pytest
 
 from receivers.client import Client
 from receivers.server import Server
-from receivers.standin.hosting.listener import Listener
+from receivers.standin.hosting.listener import Acceptor, Listener
 from tests.helpers import connect, eventually, head, is_up, post, problem, request, serving
 
 needs_linux = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs prlimit and /proc")
@@ -149,16 +149,18 @@ def test_stopping_is_safe_when_the_loop_ends_first(monkeypatch):
         start_response("200 OK", [])
         return [b"ok"]
 
-    listener = Listener("127.0.0.1", 0)
+    before, listener = set(threading.enumerate()), Listener("127.0.0.1", 0)
     listener.serve(app, threads=1, max_body=1)
     assert request("GET", listener.url).data == b"ok"
-    wake = listener._acceptor.wake
+    [loop] = [each for each in set(threading.enumerate()) - before if each.name == "http"]
+    wake = Acceptor.wake
 
-    def wake_late():
-        listener._thread.join()
-        wake()
+    def wake_late(acceptor):
+        if threading.current_thread() is threading.main_thread():
+            loop.join()
+        wake(acceptor)
 
-    monkeypatch.setattr(listener._acceptor, "wake", wake_late)
+    monkeypatch.setattr(Acceptor, "wake", wake_late)
     listener.stop()
     with pytest.raises(ConnectionRefusedError):
         connect(listener.url)

@@ -172,7 +172,7 @@ def test_one_bad_item_does_not_fail_its_batch():
         for name in names:
             calls.append(name)
             if name == "first":  # holds the writer until the others have queued as one batch
-                eventually(lambda: writer._queue.qsize() == 3)
+                eventually(lambda: writer.waiting == 3)
             if name == "bad":
                 raise ZeroDivisionError
         return [name.upper() for name in names]
