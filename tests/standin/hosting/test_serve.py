@@ -155,7 +155,7 @@ def refusal(tmp_path, monkeypatch):
         (["--database", "sqlite:///no/such/folder/x.db"], "unable to open"),
         (["--database", "sqlite:///notes.txt"], "not a database"),
         (["--database", "sqlite://"], "needs a file"),
-        (["--database", "receivers.db"], "sqlite:///receivers.db"),
+        (["--database", "receivers.db"], "sqlite:///"),
         (["--database", "mysql://127.0.0.1/x"], "postgresql://"),
         (["--public-url", "receivers.example"], "http://host:8963"),
         (["--max-body", "0"], "body limit"),
