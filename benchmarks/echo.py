@@ -1,4 +1,4 @@
-"""The yardstick: a bare Flask echo. `python -m benchmarks.echo stock|ours PORT`"""
+"""The baseline: a bare Flask echo. `python -m benchmarks.echo stock|ours PORT`"""
 
 import logging
 import sys
