@@ -31,8 +31,9 @@ DEFAULT_SETTLE = 2
 @click.option(
     "--restart",
     metavar="COMMAND",
+    multiple=True,
     help="A shell command that kills the service and starts it again. With it, the check tests "
-    "that an accepted callback survives a crash.",
+    "that no callback is lost in a crash. Give a second one for the database.",
 )
 @click.option(
     "--admin-token",
@@ -44,17 +45,16 @@ DEFAULT_SETTLE = 2
 @click.option("--exhaustive", is_flag=True, help="Also play every sequence of up to 3 callbacks.")
 @click.option(
     "--settle",
-    metavar="S",
-    type=options.Number(0, 3600),
+    type=options.Duration(longest="1h"),
     default=DEFAULT_SETTLE,
     show_default=True,
-    help="Seconds after its reply by which a callback must have had all its effects.",
+    help="The time after its reply by which a callback must have had all its effects.",
 )
 @click.argument("driver", metavar="[-- DRIVER...]", nargs=-1, type=click.UNPROCESSED)
 def check_receiver(
     url: str,
     keep_driver: bool,
-    restart: str | None,
+    restart: tuple[str, ...],
     admin_token: str | None,
     exhaustive: bool,
     settle: float,
@@ -84,11 +84,12 @@ def check_receiver(
         driver=driver,
         keep_driver=keep_driver,
         restart=restart,
+        seed=shared.seed,
     )
     flags = ["--url", url]
     flags += ["--exhaustive"] if exhaustive else []
     flags += ["--settle", f"{settle:g}"] if settle != DEFAULT_SETTLE else []
-    flags += ["--restart", restart] if restart else []
+    flags += [word for command in restart for word in ("--restart", command)]
     flags += ["--keep-driver"] if keep_driver else []
     flags += ["--", *driver] if driver else []
     checking.run("check-receiver", shared, partial(plan, setup=setup), flags)

@@ -120,7 +120,10 @@ class Shared:
     timeout: float
 
     def rerun_flags(self, case: Case) -> list[str]:
-        if case.profile:
+        if case.mixes_profiles:
+            words = [word for name in self.profile for word in ("--profile", name)]
+            words += ["--only", glob.escape(case.id)]
+        elif case.profile:
             words = ["--profile", case.profile, "--only", glob.escape(case.scenario)]
         else:  # It judges what the other cases left behind, so they must be played too.
             given = {"--profile": self.profile, "--only": self.only, "--log": self.logs}

@@ -32,6 +32,8 @@ class Case(NamedTuple):
     as_file: Callable[[], str] | None = None
     # Whether --seed draws it. The command that plays it again then names the seed.
     is_seeded: bool = False
+    # Whether it plays every chosen profile at once. That command must then choose the same ones.
+    mixes_profiles: bool = False
 
     @property
     def id(self) -> str:

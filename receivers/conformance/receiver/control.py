@@ -59,11 +59,11 @@ class Secrets:
     """Every token and password that the check has met. One run's reply may show another's token."""
 
     def __init__(self) -> None:
-        self.tokens: set[str] = set()  # Those that the receiver accepts somewhere.
+        self.tokens: dict[str, str] = {}  # Those that the receiver accepts, and whose each is.
         self._hidden: set[str] = set()
 
-    def add_tokens(self, *tokens: str | None) -> None:
-        self.tokens.update(filter(None, tokens))
+    def add_tokens(self, owner: str, *tokens: str | None) -> None:
+        self.tokens = self.tokens | dict.fromkeys(filter(None, tokens), owner)  # Threads read it.
         self.hide(*tokens)
 
     def hide(self, *secrets: str | None) -> None:
@@ -98,17 +98,21 @@ class Control(ABC):
         # A test build or a driver may not be written to serve two calls at once.
         self._lock = threading.Lock()
         self.secrets = Secrets()
+        # Set once a call may rightly fail, as after a restart. A driver that ends is started again.
+        self.expects_errors = False
+        self.has_taken_callbacks = False
 
-    def create(self, profile: Profile) -> OpenedRun:
+    def create(self, profile: Profile, task_id: str | None = None) -> OpenedRun:
         # With a letter at each end, every task id has the same near misses.
-        task_id = f"a{str(uuid.uuid4())[1:-1]}f"
+        task_id = task_id or f"a{str(uuid.uuid4())[1:-1]}f"
         with self._lock, waiting_for("the create call"):
             data, source = self._create(profile.name, task_id)
         run = _convert(_parse(data, source), OpenedRun, source)
         if not run.own_tokens():
             raise CaseError(f"The answer to {source} has neither `token` nor `tokens`.")
         run.task_id = run.task_id or task_id  # A receiver may insist on its own.
-        self.secrets.add_tokens(*run.own_tokens(), run.decoy("service_token"))
+        self.secrets.add_tokens("a callback token", *run.own_tokens())
+        self.secrets.add_tokens("the service token", run.decoy("service_token"))
         return run
 
     def read(self, profile: Profile, run: OpenedRun) -> Snapshot:
@@ -159,7 +163,7 @@ class Routes(Control):
         super().__init__()
         self._url = f"{url.rstrip('/')}/_control"
         self._admin_token = admin_token
-        self.secrets.add_tokens(admin_token)
+        self.secrets.add_tokens("the admin token", admin_token)
         self._timeout = timeout
 
     def _create(self, profile: str, task_id: str) -> tuple[bytes, str]:
@@ -231,11 +235,11 @@ class KeptDriver(Driver):
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process: subprocess.Popen[bytes] | None = None
         self._answers: SimpleQueue[bytes | None] = SimpleQueue()  # None follows the last one.
-        # After any trouble, an answer could be taken for that of another call. So none is made.
-        self._trouble: str | None = None
+        # After a failed call, an answer could be taken for that of another one. So none is made.
+        self._failure: str | None = None
 
     def close(self) -> None:
-        self._trouble = "The check was stopped."
+        self._failure = "The check was stopped."
         with self._cleanup:
             if self._process and self._process.stdin:
                 with suppress(OSError):
@@ -253,19 +257,21 @@ class KeptDriver(Driver):
             name = quote(self._command[0])
             raise HarnessError(f"Cannot start the driver {name}: {error.strerror}.") from None
 
-        def read_answers(stdout: IO[bytes]) -> None:
+        def read_answers(stdout: IO[bytes], answers: SimpleQueue[bytes | None]) -> None:
             with stdout:
                 while line := stdout.readline(MAX_ANSWER):
                     if line.strip():
-                        self._answers.put(line)
-            self._answers.put(None)
+                        answers.put(line)
+            answers.put(None)
 
-        threading.Thread(target=read_answers, args=(process.stdout,), daemon=True).start()
+        self._answers = SimpleQueue()
+        arguments = process.stdout, self._answers
+        threading.Thread(target=read_answers, args=arguments, daemon=True).start()
         return process
 
     def _ask(self, line: str) -> bytes:
-        if self._trouble:
-            raise HarnessError(self._trouble)
+        if self._failure:
+            raise HarnessError(self._failure)
         self._process = self._process or self._start()
         assert self._process.stdin
         with suppress(BrokenPipeError):  # The end of its output reports this.
@@ -279,13 +285,18 @@ class KeptDriver(Driver):
                 if answer:
                     json.loads(answer)
                     return answer
+            if self.expects_errors and not answer:
+                with suppress(OSError):
+                    self._process.stdin.close()
+                self._process = None
+                raise CaseError(f"The driver ended.{self.secrets.last_words(self._log)}")
             problem = "printed a line that is not JSON" if answer else "ended early"
-        self._trouble = (
+        self._failure = (
             f"The driver {problem}. With --keep-driver, it must answer each line with one line of "
             "JSON, flush it, and keep running. Send its logs to standard error. "
             f"Its input was {self.secrets.masked(line)}.{self.secrets.last_words(self._log)}"
         )
-        raise HarnessError(self._trouble)
+        raise HarnessError(self._failure)
 
 
 def run_restart_command(command: str, timeout: float, secrets: Secrets) -> None:

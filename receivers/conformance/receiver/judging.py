@@ -10,9 +10,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from receivers.conformance.receiver import rules, texts
-from receivers.conformance.receiver.requests import COPY
-from receivers.conformance.receiver.rules import ASSUMED
+from receivers.conformance.receiver import texts
+from receivers.conformance.receiver.requests import marks
 from receivers.conformance.receiver.steps import Step
 from receivers.conformance.receiver.trace import (
     FIELDS,
@@ -24,7 +23,9 @@ from receivers.conformance.receiver.trace import (
     Trace,
 )
 from receivers.conformance.results import Finding, Harm
+from receivers.contract import receiver_rules
 from receivers.contract.profile import Profile
+from receivers.contract.receiver_rules import ASSUMED
 from receivers.contract.rules import DIAGNOSTIC_FIELDS, REQUIRED_FIELDS, Clause
 from receivers.support.text import quote
 
@@ -32,6 +33,10 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _HEXADECIMAL = re.compile(r"[0-9a-f-]+", re.IGNORECASE)
 _DISTINCT_TOKEN = 16  # A shorter token could be in a reply by chance.
 _RACE = "these callbacks"
+_CHUNKED_HINT = (
+    "The usual cause is code that reads only Content-Length bytes, since a chunked body has no "
+    "such header. Under WSGI, Django reads a chunked body as empty."
+)
 
 
 def judge(trace: Trace, tokens: Collection[str] = ()) -> list[list[Finding]]:
@@ -42,19 +47,29 @@ def judge(trace: Trace, tokens: Collection[str] = ()) -> list[list[Finding]]:
         for each in trace.exchanges()
         if did_not_move(each) and each.step.clause == each.step.state_clause
     }
-    found = []
-    for run in trace.runs:
-        for exchange in run.exchanges:
-            if exchange.is_race:
-                findings = list(of_race(trace.profile, exchange))
-            else:
-                step = _fitted(exchange, run.run)
-                if did_not_move(exchange) and step.callback in always_failing:
-                    step = step._replace(clause=step.state_clause)
-                fitted = replace(exchange, deliveries=[exchange.delivery._replace(step=step)])
-                findings = list(_of_step(trace.profile, fitted))
-            found.append([*findings, *_leaks(exchange, tokens)])
+    found = [
+        of_exchange(trace.profile, run.run, exchange, tokens, always_failing)
+        for run in trace.runs
+        for exchange in run.exchanges
+    ]
     return _without_echoes(trace, found)
+
+
+def of_exchange(
+    profile: Profile,
+    run: OpenedRun,
+    exchange: Exchange,
+    tokens: Collection[str],
+    always_failing: Collection[str] = (),
+) -> list[Finding]:
+    """`always_failing` names the callbacks that fail even when they are plain."""
+    if exchange.is_race:
+        return [*of_race(profile, exchange), *_leaks(exchange, tokens)]
+    step = _fitted(exchange, run)
+    if did_not_move(exchange) and step.callback in always_failing:
+        step = step._replace(clause=step.state_clause)
+    fitted = replace(exchange, deliveries=[exchange.delivery._replace(step=step)])
+    return [*_of_step(profile, fitted), *_leaks(exchange, tokens)]
 
 
 def _without_echoes(trace: Trace, found: list[list[Finding]]) -> list[list[Finding]]:
@@ -99,14 +114,25 @@ def _fitted(exchange: Exchange, run: OpenedRun) -> Step:
 def did_not_move(exchange: Exchange) -> bool:
     """True for a correct callback to an open run that was refused, or had the wrong effect."""
     step = exchange.step
-    has_worked = exchange.delivery.is_accepted and exchange.now.standing == step.after
+    is_taken = exchange.delivery.is_accepted or _came_second(exchange)
+    has_worked = is_taken and exchange.now.common_status == step.after
     return step.moves_run and not exchange.is_race and not has_worked
 
 
+def _came_second(exchange: Exchange) -> bool:
+    """An attempt closed the run, its reply was lost, and so the last attempt was a late one."""
+    step = exchange.step
+    return bool(exchange.delivery.earlier and step.closes and exchange.now.is_closed)
+
+
 def awaited(exchange: Exchange, now: Snapshot) -> set[str]:
-    """What an accepted callback must change, and `now` does not show yet."""
+    """What a correct callback must change, and `now` does not show yet."""
     step, before = exchange.step, exchange.before
-    if step.is_refusal or not exchange.delivery.is_accepted or now is GONE:
+    if step.is_refusal or now is GONE:
+        return set()
+    # A late business callback may get any reply, and must still be recorded.
+    is_late_business = step.before != "open" and step.role != "notice"
+    if not (exchange.delivery.is_accepted or is_late_business):
         return set()
     if step.before != "open":
         return {"events"} if _is_unrecorded(exchange, now) else set()
@@ -120,7 +146,7 @@ def awaited(exchange: Exchange, now: Snapshot) -> set[str]:
         if name in now.fields and not now.fields[name]
     }
     empty |= {"turn"} if now.fields.get("turn") == "open" else set()
-    return empty | ({"status"} if now.standing == "open" else set())
+    return empty | ({"status"} if now.common_status == "open" else set())
 
 
 # One callback
@@ -128,12 +154,13 @@ def awaited(exchange: Exchange, now: Snapshot) -> set[str]:
 
 def _of_step(profile: Profile, exchange: Exchange) -> Iterator[Finding]:
     step = exchange.step
+    is_late = step.before != "open" or _came_second(exchange)
     if not _is_for_the_other_run(exchange):
-        yield from _of_reply(profile, exchange.delivery, is_late=step.before != "open")
+        yield from _of_reply(profile, exchange.delivery, is_late=is_late)
     if step.moves_run or step.after != step.before:
         yield from _of_move(profile, exchange)
     else:
-        yield from _of_no_change(exchange)
+        yield from _of_no_change(profile, exchange)
     if "events" in awaited(exchange, exchange.now):
         yield _unrecorded(profile, exchange, str(step))
     if awaited(exchange, exchange.reads[0]) - awaited(exchange, exchange.now):
@@ -149,8 +176,8 @@ def _is_for_the_other_run(exchange: Exchange) -> bool:
 
 def _of_reply(profile: Profile, delivery: Delivery, *, is_late: bool) -> Iterator[Finding]:
     step, status = delivery.step, delivery.status
-    if step.http_status == status or (step.http_status == "4xx" and delivery.is_refused):
-        if delivery.earlier:
+    if step.expects(status):
+        if delivery.earlier and not delivery.may_retry:
             happened = f"{step} got {delivery.earlier[0]}, and had to be sent again."
             yield Finding("status-code", ASSUMED["first-attempt"], happened)
         return
@@ -163,7 +190,7 @@ def _of_reply(profile: Profile, delivery: Delivery, *, is_late: bool) -> Iterato
     elif delivery.is_accepted:
         clause = ASSUMED["accepted-200"]
     elif step.role != "notice" and is_late:
-        clause = rules.clauses(profile).get("late-business", clause)
+        clause = ASSUMED["late-business"]
     elif step.role != "notice":
         happened = f"The receiver refused a business callback: {happened}"
     yield Finding("status-code", clause, happened)
@@ -173,20 +200,22 @@ def _of_move(profile: Profile, exchange: Exchange) -> Iterator[Finding]:
     """A correct callback to an open run."""
     step, delivery, now = exchange.step, exchange.delivery, exchange.now
     lost: Harm | None = "lost" if delivery.is_accepted or _is_ordinary(delivery) else None
-    if now.standing != step.after:
+    if now.common_status != step.after:
         finding = _wrong_status(f"After {step}", step.clause, now, step.after)
         is_guess = step.role != "notice" and profile.callbacks[step.callback].body is None
         if is_guess and step.clause == step.state_clause:
             hint = "Its body was our guess. If yours differs, give it in --config."
             finding = finding._replace(happened=f"{finding.happened} {hint}")
-        if now.standing == "open" or now is GONE:
+        elif step.written.send == "chunked" and step.clause != step.state_clause:
+            finding = finding._replace(happened=f"{finding.happened} {_CHUNKED_HINT}")
+        if now.common_status == "open" or now is GONE:
             yield finding._replace(harm=lost if step.moves_run else None)
         else:
             yield finding._replace(
                 clause=step.state_clause, harm="wrong" if now.is_closed else None
             )
     elif step.after != "open":
-        if delivery.is_refused and step.moves_run:
+        if delivery.is_refused and step.moves_run and not delivery.earlier:
             happened = f"{step} got {delivery.got}, but it closed the run."
             yield Finding("run-status", ASSUMED["refusal-changes-nothing"], happened, "wrong")
         yield from _of_closing(profile, delivery, now)
@@ -209,6 +238,8 @@ def _is_ordinary(delivery: Delivery) -> bool:
         "application/json"
     ):
         return False
+    if written.same_task:
+        return False
     if delivery.step.role != "notice":  # Its fields may allow only some values.
         return not (written.body or written.omit or written.null or written.pad or written.text)
     summary = str(body.get("terminal_summary")).encode(errors="replace")
@@ -216,7 +247,7 @@ def _is_ordinary(delivery: Delivery) -> bool:
         {*written.omit, *written.null} <= {*DIAGNOSTIC_FIELDS}
         and {*written.body, *written.pad} <= {*REQUIRED_FIELDS, *DIAGNOSTIC_FIELDS}
         and all(isinstance(value, str) for value in written.body.values())
-        and len(summary) <= rules.ORDINARY_SUMMARY
+        and len(summary) <= receiver_rules.ORDINARY_SUMMARY
     )
 
 
@@ -266,7 +297,7 @@ def _garbled(what: str, sent: str, kept: str) -> Finding:
     return Finding("text", ASSUMED["text-kept"], happened, "wrong")
 
 
-def _of_no_change(exchange: Exchange) -> Iterator[Finding]:
+def _of_no_change(profile: Profile, exchange: Exchange) -> Iterator[Finding]:
     """A late callback, or one that must be refused."""
     step, delivery, before, now = exchange.step, exchange.delivery, exchange.before, exchange.now
     changed = changes(before, now)
@@ -284,9 +315,13 @@ def _of_no_change(exchange: Exchange) -> Iterator[Finding]:
     elif delivery.is_accepted:
         # It had the run's own token, so the receiver only lacks a guard against a sender's mistake.
         clause, harm = step.clause, None
+        # No status code is agreed for an empty or absent task id, but MB must not close the run.
+        names_no_task = "task_id" in (*step.written.omit, *step.written.null, *step.written.body)
+        if step.role == "notice" and names_no_task and profile.red_lines == "agreed":
+            clause = profile.clauses()["task-id"]
     else:
         clause = ASSUMED["refusal-changes-nothing"]
-    if now.standing != before.standing:
+    if now.common_status != before.common_status:
         yield _wrong_status(f"After {step}", clause, now, step.after)._replace(harm=harm)
     else:
         for name, change in changed.items():
@@ -317,7 +352,9 @@ def _is_unrecorded(exchange: Exchange, now: Snapshot, late: int = 1) -> bool:
 def _unrecorded(profile: Profile, exchange: Exchange, what: str) -> Finding:
     old, new = exchange.before.number("events") or 0, exchange.now.number("events")
     happened = f"After {what}, events went from {old} to {new}. A late callback must raise it."
-    clause = rules.clauses(profile).get("late-recorded") or _late_clause(profile, exchange.step)
+    clause = receiver_rules.clauses(profile).get("late-recorded") or _late_clause(
+        profile, exchange.step
+    )
     return Finding("events", clause, happened)
 
 
@@ -344,7 +381,7 @@ def of_race(profile: Profile, race: Exchange) -> Iterator[Finding]:
         for name, change in changes(before, now).items():
             happened = f"These late callbacks changed {change}."
             yield Finding(name, race.step.state_clause, happened, "wrong")
-    elif now.standing not in possible:
+    elif now.common_status not in possible:
         was_closed = any(each.is_closed for each in (*race.reads_during, *race.reads))
         finding = _wrong_status(f"After {_RACE}", one_winner, now, " or ".join(possible))
         yield finding._replace(harm="wrong" if was_closed else "lost")
@@ -352,8 +389,7 @@ def of_race(profile: Profile, race: Exchange) -> Iterator[Finding]:
         yield from _several_winners(race, closers)
         if not race.reads[0].is_closed:
             yield _came_late(_RACE)
-    distinct = {(each.step.callback, each.request.data) for each in closers if each.is_accepted}
-    if now.is_closed and _is_unrecorded(race, now, late=len(distinct) - 1):
+    if are_losers_unrecorded(race):
         yield _unrecorded(profile, race, _RACE)
     for delivery in race.deliveries:
         # A callback that was not accepted cannot be the one that closed the run.
@@ -362,33 +398,38 @@ def of_race(profile: Profile, race: Exchange) -> Iterator[Finding]:
         yield from _of_reply(profile, judged, is_late=now.is_closed)
 
 
+def are_losers_unrecorded(race: Exchange) -> bool:
+    closers = [each for each in race.deliveries if each.step.after != "open" and each.is_accepted]
+    distinct = {(each.step.callback, each.request.data) for each in closers}
+    return race.now.is_closed and _is_unrecorded(race, race.now, late=len(distinct) - 1)
+
+
 def _several_winners(race: Exchange, closers: list[Delivery]) -> Iterator[Finding]:
     now, reads, one_winner = race.now, [*race.reads_during, *race.reads], ASSUMED["one-winner"]
     yield from _closed_twice(_RACE, one_winner, now)
     first = next(each for each in reads if each.is_closed)
-    if first.standing != now.standing:
-        happened = f"The run was {first.standing}, and then became {standing(now)}."
+    if first.common_status != now.common_status:
+        happened = f"The run was {first.common_status}, and then became {status_words(now)}."
         yield Finding("run-status", one_winner, happened, "wrong")
 
     # The status, closed_by, result and diagnostics must all come from the same callback.
-    stored = _copies(json.dumps([now.fields.get("result"), now.fields.get("diagnostics")]))
-    stored &= {copy for each in closers for copy in _copies(each.request.data.decode())}
+    stored = stored_marks(now) & marks([each.request.body for each in closers])
     names = {each.step.callback for each in closers}
     closed_by = {each.fields.get("closed_by") for each in reads} & names
     if not any(
-        each.step.after == now.standing
+        each.step.after == now.common_status
         and closed_by <= {each.step.callback}
-        and stored <= _copies(each.request.data.decode())
+        and stored <= marks(each.request.body)
         and (each.earlier or not each.is_refused)
         for each in closers
     ):
         fields = {name: now.fields.get(name) for name in ("closed_by", "result", "diagnostics")}
-        happened = f"No single callback explains a {now.standing} run with {shown(fields)}."
+        happened = f"No single callback explains a {now.common_status} run with {shown(fields)}."
         yield Finding("winner", one_winner, happened, "wrong")
 
 
-def _copies(text: str) -> set[str]:
-    return set(re.findall(rf"{COPY}\d+", text))
+def stored_marks(now: Snapshot) -> set[str]:
+    return marks([now.fields.get("result"), now.fields.get("diagnostics")])
 
 
 # Findings and words that both kinds share
@@ -406,21 +447,21 @@ def _came_late(what: str) -> Finding:
 
 
 def _wrong_status(when: str, clause: Clause, now: Snapshot, expected: str) -> Finding:
-    happened = f"{when} the run is {standing(now)}; it should be {expected}."
-    if now.standing is None and now is not GONE:
+    happened = f"{when} the run is {status_words(now)}; it should be {expected}."
+    if now.common_status is None and now is not GONE:
         happened += " If that is your name for it, map it under `statuses` in --config."
     return Finding("run-status", clause, happened)
 
 
-def standing(snapshot: Snapshot) -> str:
-    return "gone" if snapshot is GONE else snapshot.standing or quote(snapshot.status)
+def status_words(snapshot: Snapshot) -> str:
+    return "gone" if snapshot is GONE else snapshot.common_status or quote(snapshot.status)
 
 
 def changes(before: Snapshot, now: Snapshot) -> dict[str, str]:
     """Each field that differs, with words for the difference. `events` may always rise."""
     found = {}
     # An open run may go from "queued" to "running" by itself, but only an update makes it partial.
-    if before.standing != now.standing or now.status == "partial" != before.status:
+    if before.common_status != now.common_status or now.status == "partial" != before.status:
         found["status"] = f"the status from {quote(before.status)} to {quote(now.status)}"
     for name in FIELDS:
         old, new = before.fields.get(name), now.fields.get(name)

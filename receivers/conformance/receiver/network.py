@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from itertools import chain
 
 import urllib3
 
 from receivers.conformance.receiver.steps import Step
-from receivers.conformance.receiver.trace import Delivery, Request
-from receivers.contract.sender_rules import is_retryable
+from receivers.conformance.receiver.trace import CallbackPost, Delivery
 from receivers.support import transport
 
 PAUSES = (0.02, 0.1, 0.5)  # Before the second attempt, the third and the last.
@@ -22,9 +23,10 @@ def call(
     headers: dict[str, str],
     body: bytes | Iterator[bytes] | None,
     timeout: float,
+    kept: urllib3.PoolManager | None = None,
 ) -> urllib3.BaseHTTPResponse:
-    # A new connection each time: the receiver may be closing the last one just now.
-    with urllib3.PoolManager() as http:
+    """The connection is a new one, unless `kept` holds one that is kept alive."""
+    with nullcontext(kept) if kept else urllib3.PoolManager() as http:
         try:
             return transport.request(http, method, url, headers, body, timeout=timeout)
         except ValueError as error:
@@ -32,15 +34,23 @@ def call(
 
 
 def deliver(
-    step: Step, request: Request, timeout: float, sleep: Callable[[float], None] = time.sleep
+    step: Step,
+    request: CallbackPost,
+    timeout: float,
+    sleep: Callable[[float], None] = time.sleep,
+    *,
+    kept: urllib3.PoolManager | None = None,
+    keeps_trying: Callable[[], bool] = lambda: False,
 ) -> Delivery:
+    """Make up to four attempts, and more for as long as `keeps_trying` says so."""
     if step.written.send == "hang-up":  # As a sender does when it crashes or stops waiting.
         _attempt(step, request, HANG_UP_AFTER)
         time.sleep(BETWEEN_PIECES)
-    delivery, retry_after = _attempt(step, request, timeout)
-    for pause in PAUSES:
-        timed_out = delivery.ended - delivery.started >= timeout
-        if timed_out or (delivery.status and not is_retryable(delivery.status)):
+    delivery, retry_after = _attempt(step, request, timeout, kept)
+    if kept and not delivery.is_accepted:
+        kept.clear()  # A receiver may leave the body of a refused request unread.
+    for pause in chain(PAUSES, (PAUSES[-1] for _ in iter(keeps_trying, False))):
+        if not delivery.is_unsettled or delivery.ended - delivery.started >= timeout:
             break
         if retry_after.isdecimal():
             pause = min(float(retry_after), MAX_RETRY_AFTER)
@@ -52,7 +62,9 @@ def deliver(
     return delivery
 
 
-def _attempt(step: Step, request: Request, timeout: float) -> tuple[Delivery, str]:
+def _attempt(
+    step: Step, request: CallbackPost, timeout: float, kept: urllib3.PoolManager | None = None
+) -> tuple[Delivery, str]:
     """The delivery, and its reply's Retry-After."""
     written, headers = step.written, transport.headers(None)
     if request.token is not None:
@@ -64,7 +76,7 @@ def _attempt(step: Step, request: Request, timeout: float) -> tuple[Delivery, st
     body = _in_two_pieces(request.data) if written.send in ("chunked", "split") else request.data
     started = time.monotonic()
     try:
-        reply = call("POST", request.url, headers, body, timeout)
+        reply = call("POST", request.url, headers, body, timeout, kept)
     except transport.NoReply as error:
         return Delivery(step, request, None, str(error), started, time.monotonic()), ""
     text = reply.data.decode(errors="replace")

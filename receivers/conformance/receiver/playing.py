@@ -6,40 +6,32 @@ last callback has passed, each run is read once more, so a wrong change that com
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
-from typing import NamedTuple
-from urllib.parse import urljoin
+from itertools import cycle
 
 from receivers.conformance.progress import waiting_for
-from receivers.conformance.receiver import judging, network, report, requests, steps
-from receivers.conformance.receiver.control import CaseError, Control, run_restart_command
-from receivers.conformance.receiver.requests import Place
-from receivers.conformance.receiver.scheduling import Scheduler
+from receivers.conformance.receiver import judging, report, requests, steps
+from receivers.conformance.receiver.control import CaseError
 from receivers.conformance.receiver.steps import RunScript, Step
+from receivers.conformance.receiver.subject import BETWEEN_READS, Receiver
 from receivers.conformance.receiver.trace import (
-    GONE,
+    CallbackPost,
     Delivery,
     Exchange,
     OpenedRun,
-    Request,
     RunTrace,
     Snapshot,
     Trace,
 )
 from receivers.conformance.results import NotChecked, Result
-from receivers.contract.profile import Profile
 from receivers.contract.rules import PLATFORM_TERMINAL
-from receivers.support import transport
 
-BAD_BODY = (400, 422)
-NOT_UP_YET = (502, 503, 504)  # What a proxy answers while the service behind it starts.
-MAX_PLACES_TRIED = 20
-BETWEEN_READS = 0.05
+_ONE_RUN_FOR_A_TASK = NotChecked(
+    "A second run of one task",
+    "The create call gives no second run with the same task_id and its own URL. That is allowed.",
+)
 
 # Without a lock, a run shows the first callback's status and then the second's. That is the only
 # sign of a race if the read call returns just `status`, so the rounds vary their timing to show it.
@@ -52,147 +44,8 @@ _THREADS_READY = 0.005
 _BETWEEN_READS_IN_RACE = 0.003
 
 
-class BusinessBody(NamedTuple):
-    """What the receiver thinks of the sample body of one business callback."""
-
-    may_vary: Collection[Place]
-    refusal: Delivery | None = None
-
-
-@dataclass
-class Receiver:
-    """The receiver under test as one profile, and what all cases have learned of it."""
-
-    profile: Profile
-    url: str
-    control: Control
-    timeout: float
-    settle: float
-    restart_command: str | None
-    scheduler: Scheduler
-    _spare: OpenedRun | None = None
-    _bodies: dict[str, BusinessBody] = field(default_factory=dict)
-
-    def create(self) -> OpenedRun:
-        return self.control.create(self.profile)
-
-    def read(self, run: OpenedRun) -> Snapshot:
-        return self.control.read(self.profile, run)
-
-    def spare_run(self) -> OpenedRun:
-        """A run that gets no callback. It shows which URLs there are, and which runs share."""
-        self._spare = self._spare or self.create()
-        return self._spare
-
-    def url_of(self, run: OpenedRun, callback: str) -> str:
-        if not (url := run.callbacks.get(callback)):
-            raise CaseError(f"The create call gave no URL for {callback} in `callbacks`.")
-        if not run.token_for(callback):
-            raise CaseError(
-                f"The create call gave no `token`, and none for {callback} in `tokens`."
-            )
-        try:
-            return urljoin(f"{self.url.rstrip('/')}/", url)
-        except ValueError as error:
-            raise CaseError(f"The URL for {callback} is invalid: {error}.") from None
-
-    def has_url_for(self, callback: str) -> bool:
-        """A receiver need not have a URL that we only assume."""
-        declared, urls = self.profile.callbacks[callback], self.spare_run().callbacks
-        if declared.own_url == "agreed":
-            return True
-        # At the result's URL, only --config can say how a failure differs from a result.
-        is_results_url = urls.get(callback) == urls.get(self.profile.callback_for("result") or "")
-        is_configured = declared.match or declared.body is not None
-        return bool(urls.get(callback) and (is_configured or not is_results_url))
-
-    def deliver(self, step: Step, request: Request, *, in_thread: bool = False) -> Delivery:
-        with waiting_for("the reply to a callback"):
-            if in_thread:
-                delivery = network.deliver(step, request, self.timeout)
-            elif step.written.send == "whole":
-                delivery = network.deliver(step, request, self.timeout, self.scheduler.sleep)
-            else:
-                with self.scheduler.aside():  # Most of its time is a pause.
-                    delivery = network.deliver(step, request, self.timeout)
-            if delivery.status is None:
-                self._must_be_up(delivery)
-        if delivery.status == 429:
-            raise CaseError(f"POST {request.url} keeps getting 429. Raise the rate limit.")
-        return delivery
-
-    def _must_be_up(self, lost: Delivery) -> None:
-        """A missing reply is a breach only if the receiver still answers a plain notice."""
-        if not network.deliver(*self._plain(PLATFORM_TERMINAL), self.timeout).status:
-            raise CaseError(f"POST {lost.request.url} got no reply: {lost.reply}.")
-
-    def _plain(self, callback: str, varied: Collection[Place] = ()) -> tuple[Step, Request]:
-        """A correct callback for a new run."""
-        step, run = steps.plain(self.profile, callback), self.create()
-        body = requests.varied(requests.sample(self.profile, callback, run), 2, varied)
-        return step, requests.build(step, self.url_of(run, callback), body, run, None)
-
-    def business_body(self, callback: str) -> BusinessBody:
-        """Find out once, on runs of their own, which values of the sample body we may change.
-
-        A field may allow only fixed values. Changing it would get a correct receiver blamed.
-        """
-
-        def send(where: Collection[Place]) -> Delivery:
-            return self.deliver(*self._plain(callback, where))
-
-        if callback not in self._bodies:
-            declared = self.profile.callbacks[callback]
-            sample = requests.sample(self.profile, callback, self.spare_run())
-            places = [at for at in requests.places(sample) if at[0] not in declared.match]
-            if send(places).is_accepted:
-                self._bodies[callback] = BusinessBody(places)
-            elif not (exact := send([])).is_accepted:
-                # Our own sample is a guess. A body from --config must be accepted.
-                is_bad_guess = declared.body is None and exact.status in BAD_BODY
-                self._bodies[callback] = BusinessBody([], exact if is_bad_guess else None)
-            else:
-                tried = islice(places, MAX_PLACES_TRIED)
-                accepted = [at for at in tried if send([at]).is_accepted]
-                self._bodies[callback] = BusinessBody(accepted)
-        return self._bodies[callback]
-
-    def restart(self, run: OpenedRun, callback_url: str) -> Snapshot:
-        """Crash the service, and read the run as soon as the service works again."""
-        with waiting_for("the receiver to start again"):
-            run_restart_command(self.restart_command or "", self.timeout, self.control.secrets)
-            deadline = time.monotonic() + self.timeout
-            while True:
-                try:
-                    return self._read_if_up(run, callback_url)
-                except (CaseError, transport.NoReply) as error:
-                    if time.monotonic() > deadline:
-                        late = f"{self.timeout:g} s (--timeout) after --restart"
-                        raise CaseError(f"The receiver did not work {late}: {error}") from None
-                time.sleep(BETWEEN_READS)
-
-    def _read_if_up(self, run: OpenedRun, callback_url: str) -> Snapshot:
-        # A driver may read the database while the service is down. A GET changes no run.
-        status = network.call(
-            "GET", callback_url, transport.headers(None), None, self.timeout
-        ).status
-        if status in NOT_UP_YET:
-            raise CaseError(f"GET {callback_url} got {status}.")
-        with suppress(CaseError):
-            return self.read(run)
-        self.read(self.create())
-        with suppress(CaseError):
-            return self.read(run)
-        return GONE  # Another run can be read, so it is only ours that is missing.
-
-
 def play(receiver: Receiver, scripts: Sequence[RunScript]) -> Result:
-    secrets = receiver.control.secrets
-    try:
-        trace = Player(receiver, scripts).play()
-    except CaseError as error:
-        return Result(error=secrets.masked(str(error)), output=error.output)
-    return report.result_of(trace, secrets)
+    return report.result_of(Player(receiver, scripts).play(), receiver.control.secrets)
 
 
 class Player:
@@ -201,8 +54,10 @@ class Player:
     def __init__(self, receiver: Receiver, scripts: Sequence[RunScript]) -> None:
         self._receiver, self._scripts = receiver, scripts
         self._trace = Trace(receiver.profile)
-        # A later restart could disturb the last read of an earlier run, so each step waits instead.
-        self._reads_at_the_end = not any(script.restarts for script in scripts)
+        # A restart, or a second run of its task, could disturb the last read of an earlier run. So
+        # each step waits instead.
+        self._reads_at_the_end = not any(each.restarts or each.reuses_task for each in scripts)
+        self._restart_commands = cycle(receiver.restart_commands)
         self._read_seconds = self._reply_seconds = 0.0
         # Of the newest run: how many different bodies it has had, and which each callback had last.
         self._copies = 0
@@ -229,6 +84,9 @@ class Player:
             how = "It has no URL of its own here, and we only assume that it has one."
             self._trace.not_checked.append(NotChecked(what, how))
             return False
+        if step.written.as_notice:  # Unless this URL serves notices too.
+            urls = receiver.spare_run().callbacks
+            return urls.get(step.callback) != urls.get(PLATFORM_TERMINAL)
         if step.role == "notice" or step.written.body:
             return True
         if refusal := receiver.business_body(step.callback).refusal:
@@ -251,7 +109,14 @@ class Player:
     def _take_steps(self, steps: Sequence[Step], *, more_follows: bool) -> RunTrace | None:
         """The run after its last step, or None if no run can be brought that far."""
         has_others = any(step.written.needs_other_runs for step in steps)
-        run = self._new_run(has_others, is_compared=bool(steps) and not steps[0].closes)
+        opened = None
+        if steps and steps[0].written.same_task and self._trace.runs:
+            opened = self._receiver.create_for_task_of(self._trace.runs[-1].run)
+            if not opened:
+                self._trace.not_checked.append(_ONE_RUN_FOR_A_TASK)
+                return None
+        is_compared = bool(steps) and not steps[0].closes
+        run = self._new_run(has_others, opened, is_compared=is_compared)
         for index, step in enumerate(steps):
             is_last = index == len(steps) - 1 and not more_follows
             if self._take(run, step, waits=not (is_last and self._reads_at_the_end)):
@@ -264,13 +129,15 @@ class Player:
                 return None
         return run
 
-    def _new_run(self, has_others: bool, *, is_compared: bool = True) -> RunTrace:
+    def _new_run(
+        self, has_others: bool, opened: OpenedRun | None = None, *, is_compared: bool = True
+    ) -> RunTrace:
         """A run that is closed at once is not compared with its start, so one read serves all."""
         receiver = self._receiver
         # A step's "other-run" is the first of the other runs. The next two are created just before
         # and just after our own, to catch a receiver that changes a neighbour or the newest run.
         older = [receiver.create() for _ in range(2 if has_others else 0)]
-        opened = receiver.create()
+        opened = opened or receiver.create()
         others = [*older, receiver.create()] if has_others else []
         if is_compared or not self._trace.runs:
             began = time.monotonic()
@@ -278,28 +145,23 @@ class Player:
             self._read_seconds = time.monotonic() - began
         else:
             run = RunTrace(opened, others, self._trace.runs[0].when_new)
-        if run.now.standing != "open":
-            raise CaseError(
-                f"A new run is {judging.standing(run.now)}, and it should be open. If that is your "
-                "name for an open run, map it under `statuses` in --config."
-            )
+        must_be_open(run.now)
         self._trace.runs.append(run)
         self._copies, self._last_copy = 0, {}
         return run
 
-    def _request(self, run: RunTrace, step: Step, *, first_copy: int = 1) -> Request:
+    def _request(self, run: RunTrace, step: Step, *, first_copy: int = 1) -> CallbackPost:
         """The next request. Copy 1 is the plain sample, and each later one carries its number."""
         receiver, callback = self._receiver, step.callback
         if not (step.written.repeat and callback in self._last_copy):
             self._copies = self._last_copy[callback] = max(self._copies + 1, first_copy)
-        where: Collection[Place] = [("terminal_summary",)]
-        if step.role != "notice":
-            where = receiver.business_body(callback).may_vary
+        body_of = PLATFORM_TERMINAL if step.written.as_notice else callback
+        where = receiver.places_to_vary(body_of)
         if not where and step.role == "result":
             how = "In --config, give a result body with text or a number that may vary."
             what = "Whether a late result overwrites the first one"
             self._trace.not_checked.append(NotChecked(what, how))
-        body = requests.sample(receiver.profile, callback, run.run)
+        body = requests.sample(receiver.profile, body_of, run.run)
         body = requests.varied(body, self._last_copy[callback], where, step.written.text)
         url, other = receiver.url_of(run.run, callback), next(iter(run.others), None)
         request = requests.build(step, url, body, run.run, other)
@@ -317,15 +179,14 @@ class Player:
             if delivery.is_accepted == step.is_refusal:
                 break
         if written.restart and delivery.is_accepted:
-            first_read = receiver.restart(run.run, delivery.request.url)
-        else:
-            first_read = receiver.read(run.run)
+            receiver.restart(next(self._restart_commands))
+        first_read = receiver.read(run.run)
 
         exchange = Exchange([delivery], run.now, [first_read], others_before=others_before)
         urls = (each.callbacks.get(step.callback) for each in (run.run, receiver.spare_run()))
         exchange.shares_url = len(set(urls)) == 1
         exchange.is_repeat = any(
-            each.delivery.is_accepted and each.delivery.request == delivery.request
+            not each.step.is_refusal and each.delivery.request == delivery.request
             for each in run.exchanges
         )
         run.exchanges.append(exchange)
@@ -334,13 +195,20 @@ class Player:
         exchange.others_now = list(map(receiver.read, others))
         # If a wrong callback was let in, its effect may still be on its way.
         was_let_in = step.is_refusal and step.before == "open" and delivery.is_accepted
-        return exchange.now.standing == step.after and not was_let_in
+        return exchange.now.common_status == step.after and not was_let_in
 
     def _await_change(self, run: OpenedRun, exchange: Exchange) -> None:
-        receiver, asked = self._receiver, exchange.delivery.ended
-        deadline = asked + receiver.settle
+        receiver, is_after_crash = self._receiver, exchange.step.written.restart
+        asked = began = time.monotonic() if is_after_crash else exchange.delivery.ended
+
+        def is_due() -> bool:
+            missing = judging.awaited(exchange, exchange.now)
+            # Some fields are always null, so only the status is worth the longer wait.
+            seconds = receiver.patience if "status" in missing else receiver.settle
+            return bool(missing) and asked < began + seconds
+
         with waiting_for(f"a change that is due within {receiver.settle:g} s"):
-            while asked < deadline and judging.awaited(exchange, exchange.now):
+            while is_due():
                 receiver.scheduler.sleep(BETWEEN_READS)
                 asked = time.monotonic()
                 exchange.reads.append(receiver.read(run))
@@ -392,6 +260,14 @@ class Player:
         race = Exchange(deliveries, run.now, [receiver.read(run.run)], during)
         run.exchanges.append(race)
         return race
+
+
+def must_be_open(new_run: Snapshot) -> None:
+    if new_run.common_status != "open":
+        raise CaseError(
+            f"A new run is {judging.status_words(new_run)}, and it should be open. If that is your "
+            "name for an open run, map it under `statuses` in --config."
+        )
 
 
 def race_delays(count: int, number: int, reply_seconds: float, read_seconds: float) -> list[float]:

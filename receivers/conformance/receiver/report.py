@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from receivers.conformance.receiver import judging
 from receivers.conformance.receiver.control import Secrets
-from receivers.conformance.receiver.rules import ASSUMED
 from receivers.conformance.receiver.trace import FIELDS, Delivery, Exchange, Trace
 from receivers.conformance.results import Finding, NotChecked, Result
 from receivers.contract.profile import Profile
+from receivers.contract.receiver_rules import ASSUMED
 
 # What we cannot check if the read call does not return a field.
 _WITHOUT = {
@@ -33,11 +33,11 @@ def result_of(trace: Trace, secrets: Secrets) -> Result:
                 findings = [f for f in findings if (f.clause, f.check) not in told_of_races]
                 told_of_races |= {(each.clause, each.check) for each in findings}
             result.findings += findings
-            result.timeline.append(_line(exchange))
+            result.timeline.append(line(exchange))
             for delivery in exchange.deliveries if findings else ():
-                result.timeline += _in_full(delivery)
-            result.checked |= _put_to_the_test(profile, exchange)
-            result.not_checked += _unseen(profile, exchange)
+                result.timeline += in_full(delivery)
+            result.checked |= put_to_the_test(profile, exchange)
+            result.not_checked += unseen(profile, exchange)
     for refusal in trace.refused_guesses.values():
         _add_refused_guess(result, profile, refusal)
 
@@ -54,20 +54,20 @@ def _add_refused_guess(result: Result, profile: Profile, refusal: Delivery) -> N
     how = f"In --config, give a `body` that the receiver accepts, under {key}."
     happened = f"The business callback {callback} was refused with {refusal.status}. {how}"
     result.findings.append(Finding("status-code", ASSUMED["business-body"], happened))
-    result.timeline += [f"{callback}, on a new run: {refusal.got}.", *_in_full(refusal)]
+    result.timeline += [f"{callback}, on a new run: {refusal.got}.", *in_full(refusal)]
     result.not_checked.append(NotChecked(f"{profile.title}'s {callback} callback", how))
     result.skipped = result.skipped or happened
 
 
-def _line(exchange: Exchange) -> str:
-    run = f"and the run is {judging.standing(exchange.now)}."
+def line(exchange: Exchange) -> str:
+    run = f"and the run is {judging.status_words(exchange.now)}."
     if exchange.is_race:
         replies = [f"{each.step.callback} got {each.got}" for each in exchange.deliveries]
         return f"At once: {', '.join(replies)}, {run}"
     return f"{exchange.step}: {exchange.delivery.got}, {run}"
 
 
-def _in_full(delivery: Delivery) -> list[str]:
+def in_full(delivery: Delivery) -> list[str]:
     return [
         f"    POST {delivery.request.url}",
         f"    sent: {delivery.request.data.decode()}",
@@ -75,7 +75,7 @@ def _in_full(delivery: Delivery) -> list[str]:
     ]
 
 
-def _put_to_the_test(profile: Profile, exchange: Exchange) -> set[str]:
+def put_to_the_test(profile: Profile, exchange: Exchange) -> set[str]:
     """The ids of the rules that this exchange could have shown to be broken."""
     always = {"first-attempt", "no-token-in-reply"}
     if exchange.is_race:
@@ -92,7 +92,7 @@ def _put_to_the_test(profile: Profile, exchange: Exchange) -> set[str]:
         "closing-record": step.closes and visible & {"closed_by", "closings"},
         "business-body": is_business and profile.callbacks[step.callback].body is None,
         "business-turn": step.closes and is_business and profile.has_turn and "turn" in visible,
-        "late-business": is_late and is_business and profile.goes_by("mb"),
+        "late-business": is_late and is_business,
         "late-recorded": is_late and "events" in visible and profile.goes_by("mb"),
         "other-runs": exchange.others_before,
         "accepted-200": not step.is_refusal,
@@ -103,7 +103,7 @@ def _put_to_the_test(profile: Profile, exchange: Exchange) -> set[str]:
     return tested if "closed-runs-too" in tested else tested | {step.clause.id}
 
 
-def _unseen(profile: Profile, exchange: Exchange) -> Iterator[NotChecked]:
+def unseen(profile: Profile, exchange: Exchange) -> Iterator[NotChecked]:
     """The checks that the read call does not allow, judged by a run that has just been closed."""
     now = exchange.now
     if not (exchange.step.moves_run and now.is_closed):

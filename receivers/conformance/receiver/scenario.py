@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from receivers.contract.profile import Profile, Standing
+from receivers.contract.profile import CommonStatus, Profile
 from receivers.contract.rules import Role
 from receivers.support.text import printable, quote
 
@@ -25,19 +25,26 @@ _NEAR_MISSES = {
     "other-end": "a {} that differs at its end",
     "other-case": "the {} in another letter case",
     "other-run": "another run's {}",
+    "wildcard": "% as the {}",
+    "undefined": "the word undefined as the {}",
 }
 _TOKENS = {"none": "no token", "empty": "an empty token", "service": "a service token"}
 _TOKENS |= {name: words.format("token") for name, words in _NEAR_MISSES.items()}
 _TASK_IDS = {"parent": "a parent task's id", "job": "a job id", "caller-run": "the run's own id"}
 _TASK_IDS |= {name: words.format("task id") for name, words in _NEAR_MISSES.items()}
+_RUN_IDS = {
+    "other-run": "another run's id as run_id",
+    "retried": "a new run_id",
+    "shared": "a run_id that other tasks have too",
+}
 
 # fmt: off
 TokenChoice = Literal[
-    "own", "none", "empty", "service",
+    "own", "none", "empty", "service", "wildcard", "undefined",
     "other-run", "prefix", "suffix", "longer", "other-start", "other-end", "other-case",
 ]
 TaskIdChoice = Literal[
-    "own", "parent", "job", "caller-run",
+    "own", "parent", "job", "caller-run", "wildcard", "undefined",
     "other-run", "prefix", "suffix", "longer", "other-start", "other-end", "other-case",
 ]
 # fmt: on
@@ -65,7 +72,10 @@ class CallbackStep(WrittenCallback, forbid_unknown_fields=True):
 
     token: TokenChoice = "own"
     task_id: TaskIdChoice = "own"
-    run_id: Literal["tobatsu", "other-run"] = "tobatsu"
+    run_id: Literal["tobatsu", "retried", "shared", "other-run"] = "tobatsu"
+    caller_run_id: Literal["own", "other-run"] = "own"
+    as_notice: bool = False
+    escaped: bool = False
     raw: str | None = None
     text: str = ""
     send: Literal["whole", "chunked", "split", "hang-up"] = "whole"
@@ -73,14 +83,15 @@ class CallbackStep(WrittenCallback, forbid_unknown_fields=True):
     restart: bool = False
     times: Annotated[int, Meta(ge=1, le=1000)] = 1
     new_run: bool = False
+    same_task: bool = False
     watch_others: bool = False
     rule: str | None = None
     http_status: ExpectedStatus | None = None
-    run: Standing | None = None
+    run: CommonStatus | None = None
 
     @property
     def names_other_run(self) -> bool:
-        return "other-run" in (self.token, self.task_id, self.run_id)
+        return "other-run" in (self.token, self.task_id, self.run_id, self.caller_run_id)
 
     @property
     def needs_other_runs(self) -> bool:
@@ -89,13 +100,17 @@ class CallbackStep(WrittenCallback, forbid_unknown_fields=True):
     def changes(self) -> list[str]:
         """How this callback differs from a plain one, in words."""
         words = [_TOKENS.get(self.token), _TASK_IDS.get(self.task_id)]
-        words += ["another run's id as run_id"] if self.run_id == "other-run" else []
+        words += [_RUN_IDS.get(self.run_id)]
+        words += ["another run's caller_run_id"] if self.caller_run_id != "own" else []
+        words += ["a notice's body"] if self.as_notice else []
+        words += ["the task of an earlier run"] if self.same_task else []
         words += [f"{name} {quote(value, 60)}" for name, value in self.body.items()]
         words += [f"no {name}" for name in self.omit]
         words += [f"a null {name}" for name in self.null]
         words += [f"a {name} of {length:,} characters" for name, length in self.pad.items()]
         words += [] if self.raw is None else [f"the body {quote(self.raw)}"]
-        words += [f"the text {quote(self.text)}"] if self.text else []
+        words += [f"the text {quote(self.text, 40)}"] if self.text else []
+        words += ["\\u escapes"] if self.escaped else []
         words += [_SENT.get(self.send)]
         words += [] if self.content_type is None else [f"Content-Type {quote(self.content_type)}"]
         return [printable(each) for each in words if each]

@@ -1,7 +1,7 @@
 """Let one case at a time use the receiver, and overlap their waits.
 
 A test build or a driver may not be written for two calls at once, and the timing of a race needs
-a quiet receiver. So a case holds the floor while it plays, and gives it up only to wait.
+a quiet receiver. So only one case sends requests at a time, and another goes on while it waits.
 """
 
 import threading
@@ -15,8 +15,9 @@ from receivers.conformance.results import HarnessError
 
 class Scheduler:
     def __init__(self) -> None:
-        self._floor = threading.Semaphore()
+        self._turn = threading.Semaphore()
         self._stopped = threading.Event()
+        self.gave_up: str | None = None  # Why no more cases can be played.
 
     def overlapping(
         self, play: Callable[[Case], Played], cases: Sequence[Case]
@@ -29,13 +30,13 @@ class Scheduler:
             except Exception as error:
                 future.set_exception(error)
             finally:
-                self._floor.release()
+                self._turn.release()
 
         def start_each() -> None:
             for pair in zip(cases, futures, strict=True):
-                self._floor.acquire()
+                self._turn.acquire()
                 if self._stopped.is_set():
-                    self._floor.release()
+                    self._turn.release()
                     return
                 # As daemons, they do not hold up Ctrl-C while a receiver hangs.
                 threading.Thread(target=play_one, args=pair, daemon=True).start()
@@ -47,23 +48,26 @@ class Scheduler:
             yield future.result()
 
     def alone(self, play: Callable[[Case], Played], case: Case) -> Played:
-        with self._floor:
+        with self._turn:
             return play(case)
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
+    def yielding(self) -> Iterator[None]:
         """Let other cases play meanwhile. Only a case's own thread may do this."""
-        self._floor.release()
+        self._turn.release()
         try:
             yield
         finally:
-            self._floor.acquire()
+            self._turn.acquire()
         if self._stopped.is_set():
             raise HarnessError("The check was stopped.")
 
     def sleep(self, seconds: float) -> None:
-        with self.aside():
+        with self.yielding():
             self._stopped.wait(seconds)
+
+    def give_up(self, reason: str) -> None:
+        self.gave_up = self.gave_up or reason
 
     def stop(self) -> None:
         self._stopped.set()

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from importlib.resources.abc import Traversable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import structs
 
 from receivers.conformance.files import read_scenarios
-from receivers.conformance.receiver import rules
 from receivers.conformance.receiver.scenario import CallbackStep, ExpectedStatus, ReceiverScenario
-from receivers.contract.profile import OUR_STATUS_NAMES, Profile, Standing
+from receivers.contract import receiver_rules
+from receivers.contract.profile import OUR_STATUS_NAMES, CommonStatus, Profile
 from receivers.contract.rules import DIAGNOSTIC_FIELDS, INITIAL_STATUS, Clause, Role, Status
 from receivers.support.text import either, quote
 
@@ -25,13 +25,18 @@ class Step(NamedTuple):
     role: Role
     clause: Clause  # What a wrong answer breaks.
     state_clause: Clause  # The state rule that applies if the callback is accepted.
-    http_status: ExpectedStatus
-    before: Standing
-    after: Standing
+    http_status: ExpectedStatus | Literal["2xx"]
+    before: CommonStatus
+    after: CommonStatus
 
     @property
     def is_refusal(self) -> bool:
-        return self.http_status == "4xx" or self.http_status >= 300
+        """True if the receiver must refuse this callback."""
+        status = self.http_status
+        return status == "4xx" if isinstance(status, str) else status >= 300
+
+    def expects(self, status: int | None) -> bool:
+        return status is not None and self.http_status in (status, f"{status // 100}xx")
 
     @property
     def moves_run(self) -> bool:
@@ -66,6 +71,10 @@ class RunScript(NamedTuple):
     def restarts(self) -> bool:
         return any(step.written.restart for step in self.steps)
 
+    @property
+    def reuses_task(self) -> bool:
+        return bool(self.steps) and self.steps[0].written.same_task
+
     def essential_steps(self) -> list[Step]:
         """The steps that cannot be left out, because the script would then test something else."""
         essential = [step for step in self.steps if step.moves_run]
@@ -97,16 +106,16 @@ def scripts(scenario: ReceiverScenario, profile: Profile) -> list[RunScript]:
     runs: list[list[Step]] = [[]]
     status = INITIAL_STATUS
     for index, written in enumerate(scenario.steps):
-        if written.new_run:
+        if written.new_run or written.same_task:
             runs.append([])
             status = INITIAL_STATUS
-        if step := _resolve(written, profile, status, f"steps[{index}]"):
+        if step := resolve(written, profile, status, f"steps[{index}]"):
             runs[-1].append(step)
             status = _status_after(step, profile, status)
     racers = []
     for index, racer in enumerate(scenario.at_once):
         written = CallbackStep(**{name: getattr(racer, name) for name in racer.__struct_fields__})
-        if step := _resolve(written, profile, status, f"at_once[{index}]"):
+        if step := resolve(written, profile, status, f"at_once[{index}]"):
             racers.append(step)
     found = [RunScript(steps) for steps in runs]
     if len(racers) > 1:
@@ -116,17 +125,19 @@ def scripts(scenario: ReceiverScenario, profile: Profile) -> list[RunScript]:
 
 def plain(profile: Profile, callback: str) -> Step:
     """A correct callback to a new run."""
-    step = _resolve(CallbackStep(callback=callback), profile, INITIAL_STATUS, "")
+    step = resolve(CallbackStep(callback=callback), profile, INITIAL_STATUS)
     assert step
     return step
 
 
-def _resolve(written: CallbackStep, profile: Profile, status: Status, place: str) -> Step | None:
+def resolve(
+    written: CallbackStep, profile: Profile, status: Status, place: str = ""
+) -> Step | None:
     """None for a step that does not apply, such as an update on MB."""
     callback = profile.callback_for(written.role) if written.role else written.callback
     if callback is None:
         return None
-    clauses = rules.clauses(profile)
+    clauses = receiver_rules.clauses(profile)
     _must_be_among(profile.callbacks, callback, f"{place}.callback")
     if written.rule is not None:
         _must_be_among(clauses, written.rule, f"{place}.rule")
@@ -138,7 +149,10 @@ def _resolve(written: CallbackStep, profile: Profile, status: Status, place: str
     rule = _rule_of(written, role) or move.rule.id
     if written.restart and rule == move.rule.id and OUR_STATUS_NAMES[status] == "open":
         rule = "kept-after-crash"
-    http_status = written.http_status or rules.REFUSAL_STATUS.get(rule, 200)
+    http_status = written.http_status or receiver_rules.REFUSAL_STATUS.get(rule, 200)
+    accepted: int | Literal["2xx"] = profile.accepted_status
+    if accepted == 200:  # The teams agreed on no exact code, and --config names none.
+        accepted = "2xx"
     before = OUR_STATUS_NAMES[status]
     step = Step(
         written,
@@ -146,7 +160,7 @@ def _resolve(written: CallbackStep, profile: Profile, status: Status, place: str
         role,
         clauses[rule],
         clauses[move.rule.id],
-        profile.accepted_status if http_status == 200 else http_status,
+        accepted if http_status == 200 else http_status,
         before,
         after=before,
     )
@@ -158,9 +172,14 @@ def _fitted_to_config(
     written: CallbackStep, profile: Profile, callback: str
 ) -> CallbackStep | None:
     """The step with every field that selects its callback, or None if it cannot have them."""
-    declared, is_refusal = profile.callbacks[callback], written.rule in rules.REFUSAL_STATUS
+    declared, is_refusal = (
+        profile.callbacks[callback],
+        written.rule in receiver_rules.REFUSAL_STATUS,
+    )
     kind = written.body.get("terminal_reason_kind")
     if written.rule in ("reason-kind", "invented-kinds") and kind in list(profile.reason_kinds):
+        return None
+    if written.as_notice and declared.match:
         return None
     removed = {*written.omit, *written.null}
     if any(
@@ -193,6 +212,8 @@ def _rule_of(written: CallbackStep, role: Role) -> str | None:
         rule = "token"
     if rule is None and written.task_id != "own":
         rule = "task-id"
+    if rule is None and written.as_notice:
+        rule = "notice-on-business-route"
     if rule == "token" and role != "notice":
         return "business-token"
     if rule == "task-id" and written.task_id == "other-case":

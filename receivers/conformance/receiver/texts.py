@@ -9,6 +9,9 @@ from contextlib import suppress
 _CUT_MARK = r"\.{3,}|…|\[[^\]]*\]|\([^)]*\)|<?truncated>?"
 # What it may put in place of a NUL.
 _NUL_MARK = r"[\x00\ufffd\u2400?]|\\(?:u0000|x00|0)|<NUL>"
+# A cut through an emoji leaves half of it, or a replacement character, beside the whole ones.
+_EMOJI, _HALF = r"[\U00010000-\U0010ffff]", r"[\ud800-\udfff\ufffd?]++"
+_CUT_EMOJI = re.compile(rf"(?<={_EMOJI}){_HALF}(?!{_EMOJI})|\A[.…]*{_HALF}(?={_EMOJI})")
 _NOTE = re.compile(r"[A-Za-z0-9 ,:+-]{1,40}")  # Such as "1,200 more characters".
 # A stored text is taken for a copy if it holds the plain ASCII with which the sent text starts.
 _START = re.compile(r"[ -~]{6,16}")
@@ -16,6 +19,9 @@ _START = re.compile(r"[ -~]{6,16}")
 
 def is_faithful(sent: str, kept: str) -> bool:
     """True if each piece of `kept` is a piece of `sent`. White space does not count."""
+    if kept == sent:
+        return True
+    kept = _CUT_EMOJI.sub("", kept) if "?" not in sent else kept
     marks = f"{_CUT_MARK}|{_NUL_MARK}" if "\0" in sent else _CUT_MARK
     pieces = [piece for piece in re.split(marks, kept) if piece.strip()]
     whole = _squeezed(sent)

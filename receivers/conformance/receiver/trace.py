@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from receivers.conformance.receiver.steps import Step
 from receivers.conformance.results import NotChecked
-from receivers.contract.profile import Profile, Standing
+from receivers.contract.profile import CommonStatus, Profile
+from receivers.contract.sender_rules import is_retryable
 
 
 class OpenedRun(Struct):
@@ -57,12 +58,12 @@ class Snapshot(NamedTuple):
     """The answer to one read call."""
 
     status: str
-    standing: Standing | None  # None for a status that neither we nor --config know.
+    common_status: CommonStatus | None  # None for a status that neither we nor --config know.
     fields: Mapping[str, Any]  # Those of FIELDS that came as null or in the right shape.
 
     @property
     def is_closed(self) -> bool:
-        return self.standing in ("done", "failed")
+        return self.common_status in ("done", "failed")
 
     def number(self, name: str) -> int | None:
         value: int | None = self.fields.get(name)
@@ -72,7 +73,7 @@ class Snapshot(NamedTuple):
 GONE = Snapshot("gone", None, {})  # After a restart, the receiver no longer knows the run.
 
 
-class Request(NamedTuple):
+class CallbackPost(NamedTuple):
     url: str
     token: str | None
     body: dict[str, Any]
@@ -83,12 +84,14 @@ class Delivery(NamedTuple):
     """A step's callback, and the reply to its last attempt."""
 
     step: Step
-    request: Request
+    request: CallbackPost
     status: int | None  # None if no reply came. `reply` then holds the cause.
     reply: str = ""
     started: float = 0
     ended: float = 0
     earlier: tuple[str, ...] = ()  # What each attempt before this one got.
+    # The receiver was under load or had just crashed, so a failed attempt is no breach.
+    may_retry: bool = False
 
     @property
     def is_accepted(self) -> bool:
@@ -97,6 +100,11 @@ class Delivery(NamedTuple):
     @property
     def is_refused(self) -> bool:
         return self.status is not None and 400 <= self.status < 500
+
+    @property
+    def is_unsettled(self) -> bool:
+        """True if every sender would try again."""
+        return self.status is None or is_retryable(self.status)
 
     @property
     def got(self) -> str:

@@ -1,7 +1,7 @@
 """Every assumption, and the agreed rule under which the spec shows it."""
 
-from receivers.conformance.receiver import rules as receiver_rules
 from receivers.contract import assumptions
+from receivers.contract import receiver_rules as receiver_rules
 from receivers.contract.profile import Profile
 
 ASSUMPTIONS = assumptions.ASSUMPTIONS | receiver_rules.ASSUMED

@@ -1,6 +1,7 @@
 import pytest
 
 from receivers.conformance.receiver import network, steps
+from receivers.conformance.receiver.day import playing
 
 
 @pytest.fixture(autouse=True)
@@ -12,5 +13,6 @@ def short_pauses_and_few_rounds(monkeypatch):
         return [each._replace(rounds=min(each.rounds, 2)) for each in scripts(*arguments)]
 
     monkeypatch.setattr(steps, "scripts", with_two_rounds)
-    monkeypatch.setattr(network, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(playing, "CRASHES", 1)
+    monkeypatch.setattr(network, "PAUSES", (0, 0, 0.01))
     monkeypatch.setattr(network, "BETWEEN_PIECES", 0.01)

@@ -39,6 +39,8 @@ LOOSE = {
 }
 STORED_AS = {
     "shortens": lambda text: text.replace("\0", "")[:500] + "…" * (len(text) > 500),
+    "cuts-utf-16": lambda text: text.encode("utf-16-le")[:2000].decode("utf-16-le", "replace"),
+    "cuts-bytes": lambda text: text.encode()[:4096].decode(errors="replace"),
     "escapes-html": html.escape,
     "garbles-the-end": lambda text: text[:30_000] + text[30_000:].replace("e", "?"),
 }
@@ -52,6 +54,8 @@ class Planted:
     def __init__(self, quirk, offers):
         self.quirks, self.offers = quirk.split("+"), offers
         self.pending, self.disk = [], {}
+        self.connection = threading.local()  # Each connection has a thread.
+        self.is_database_down, self.requests = False, 0
         self.runs, self.seen, self.lock = {}, set(), threading.Condition()
 
     def has(self, *quirks):
@@ -63,6 +67,10 @@ class Planted:
     def create(self, body):
         if self.has("uuid-column"):
             uuid.UUID(body["task_id"])
+        if self.has("unique-task") and body["task_id"] in [
+            r["task_id"] for r in self.runs.values()
+        ]:
+            raise ConnectionAbortedError
         profile = "mb" if body["profile"] == "mb" else "mai"
         number = len(self.runs) + 1
         run = self.runs[number] = {
@@ -105,9 +113,18 @@ class Planted:
         if self.has("never-flushes"):
             self.runs = copy.deepcopy(self.disk)
         for run in filter(None, self.runs.values()):
+            if self.has("fails-open-runs") and not run["closed_by"]:
+                run["status"] = "failed"
             if self.has("diagnostics-in-memory"):
                 run["diagnostics"] = None
             run["forgot_closing"] = self.has("closed-set-in-memory") and run["closed_by"]
+
+    def crash_database(self):
+        """It is down until a few callbacks have met the outage, so no test depends on a timer."""
+        with self.lock:
+            self.is_database_down, count = True, self.requests
+            self.lock.wait_for(lambda: self.requests > count + 3, timeout=2)
+            self.is_database_down = False
 
     def read(self, number):
         with self.lock:
@@ -134,6 +151,12 @@ class Planted:
         return shown
 
     def hook(self, name, place, token, data):
+        with self.lock:
+            self.requests += 1
+            self.lock.notify_all()
+        if self.has("dies-on-nul") and (b"\\u0000" in data or "dead" in self.seen):
+            self.seen.add("dead")
+            raise ConnectionAbortedError
         if self.has("busy-at-first") and data not in self.seen:
             self.seen.add(data)
             return 503
@@ -148,6 +171,8 @@ class Planted:
             and (name := body.get("type", "").removeprefix("tobatsu.")) not in CALLBACKS["mb"]
         ):
             return 404
+        if name != NOTICE and body.get("callback_kind") == NOTICE and not self.has("any-route"):
+            return 422
         if self.has("own-tokens"):
             token = token.removeprefix(f"{name}.") if token.startswith(f"{name}.") else "wrong"
         if place == "any" and self.has("finds-by-task-id") and name == NOTICE:
@@ -185,6 +210,13 @@ class Planted:
             return refusal.args[0]
         if self.has("refusal-counts-as-seen") and data in self.seen:
             return 200
+        if not run["closed_by"] and self.is_duplicate(run, name, body):
+            return 200
+        run_id = self.has("pins-run-id") and body.get("run_id")
+        if run_id and run.setdefault("run_id", run_id) != run_id:
+            return 409
+        if self.is_database_down:
+            return 200 if self.has("swallows-errors") else 404 if self.has("404-on-errors") else 500
         if self.has("drops-over-1-kb") and len(data) > 1000:
             return 200
         if self.has("drops-updates") and name == "delivery_update":
@@ -195,6 +227,21 @@ class Planted:
             self.pending.append((run, name, body, data))
             return 200
         return self.apply(run, name, body, data) or (204 if self.has("204") else 200)
+
+    def is_duplicate(self, run, name, body):
+        """A key that is stored apart from the run, before the run is written."""
+        keys = {
+            "dedup:task": name == NOTICE and run["task_id"],
+            "dedup:run_id": name == NOTICE and body.get("run_id"),
+            "dedup:kind": (run["id"], name),
+            "dedup:request": (run["id"], json.dumps(body)),
+        }
+        with self.lock:
+            for key in filter(None, map(keys.get, self.quirks)):
+                if key in self.seen:
+                    return True
+                self.seen.add(key)
+        return False
 
     def newest_body(self, body):
         """Keep the body on a shared object, and read it back once another request has come."""
@@ -212,6 +259,15 @@ class Planted:
     def check_token(self, run, name, token):
         if self.has("crashes-without-token") and not token:
             raise ConnectionAbortedError
+        cache = {"cache:token": self.seen, "cache:connection": vars(self.connection)}
+        if token == run["token"]:
+            run["is_trusted"] = True
+            self.seen.add(token)
+            vars(self.connection)[token] = True
+        if any(token in cache[each] for each in cache if self.has(each)) or (
+            self.has("cache:run") and run.get("is_trusted")
+        ):
+            return
         if not (
             (self.same("token", token, run["token"]) if name == NOTICE else token == run["token"])
             or (self.has("hex-token") and token.lower() == run["token"])
@@ -294,6 +350,8 @@ class Planted:
             self.seen.add((run["id"], data))
             if name == "delivery_update":
                 run["updates"] += 1
+                if self.has("keeps-first-text", "stores-updates"):
+                    self.store(run, name, body)
                 run["status"] = "done" if self.has("update-closes") else "partial"
             elif not (name == NOTICE and self.ignores(run, body)):
                 self.close(run, name, body)
@@ -339,6 +397,10 @@ class Planted:
         if run["turn"] and not self.has(f"turn-stays-open:{name}"):
             run["turn"] = "closed"
         self.store(run, name, body)
+        if self.has("closes-the-newest-turn"):
+            turns = [each for each in self.runs.values() if each["turn"] == "open"]
+            for other in turns[-1:]:
+                other["turn"] = "closed"
         if self.has("closes-every-run") and name == NOTICE:
             for other in self.runs.values():
                 other["status"] = "failed"
@@ -346,6 +408,8 @@ class Planted:
             self.runs[run["id"] - 1]["status"] = "failed"
 
     def store(self, run, name, body):
+        if name != NOTICE and self.has("keeps-first-text") and run["result"]:
+            return
         if name != NOTICE:
             run["result"] = body.get("output") if self.has("own-body") else body
         elif self.has("drops-diagnostics"):
@@ -358,6 +422,9 @@ class Planted:
 
     def late(self, run, name, body, data):
         is_repeat = (run["id"], data) in self.seen
+        if self.has("records-then-409") and name != NOTICE:
+            run["events"] += 1
+            return 409
         if self.has("late-409") or (self.has("late-business-409") and name != NOTICE):
             return 409
         if not (
@@ -404,10 +471,15 @@ class Planted:
 
 
 class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_GET(self):
         planted = self.server.planted
         if self.path == "/crash":
             return self.answer(200, planted.crash())
+        if self.path == "/crash-database":
+            return self.answer(200, planted.crash_database())
         run = "/runs/" in self.path and planted.read(self.path.rpartition("/")[2])
         return self.answer(200 if run else 404, run)
 
@@ -425,10 +497,12 @@ class Handler(BaseHTTPRequestHandler):
             planted.seen.add(data)
             if select.select([self.connection], [], [], 0.5)[0]:
                 return None
+        self.close_connection |= planted.has("never-answers")
         if not planted.has("never-answers"):
             try:
                 status = planted.hook(*self.path.partition("?")[0].split("/")[2:], token, data)
             except ConnectionAbortedError:
+                self.close_connection = True
                 return None
             said = {"said": "my own words"}
             if planted.has("shows-tokens"):

@@ -48,7 +48,11 @@ def check(url, *arguments, profile="mb"):
 def test_the_stand_in_keeps_every_rule_and_shows_every_field(server):
     suite = play(server.url, "mai/* mb/*", strict=True)
     assert verdict(suite) == (0, set())
-    assert [gap.how.split()[1] for gap in suite.not_checked()] == ["--restart", "--exhaustive."]
+    assert [gap.how.split()[1] for gap in suite.not_checked()] == [
+        "--restart",
+        "--exhaustive.",
+        "--log",
+    ]
     first = [f"{profile}/{name}" for profile in ("mai", "mb") for name in FIRST_CASES.split()]
     first += [f"mai/{name}" for name in FIRST_CASES_OF_MAI.split()]
     assert set(first) <= {each.case.id for each in suite.played}
@@ -68,7 +72,7 @@ def test_the_example_receiver_passes():
     with process_group(command, stdout=subprocess.PIPE) as node, node.stdout:
         url = node.stdout.readline().decode().split()[-1]
         suite = play(url, "mai/* mb/*", strict=True)
-    assert verdict(suite) == (0, set()) and len(suite.not_checked()) == 2
+    assert verdict(suite) == (0, set()) and len(suite.not_checked()) == 3
 
 
 def test_a_driver_stands_in_for_the_test_routes():
@@ -115,7 +119,7 @@ def test_trouble_with_a_kept_driver_ends_the_check(options, complaint):
 )  # fmt: skip
 def test_a_restart_command_that_fails_ends_the_check(command, timeout, complaint):
     with planted() as receiver, pytest.raises(HarnessError, match=complaint):
-        play(receiver.url, "mb/restart", restart=command, timeout=timeout)
+        play(receiver.url, "mb/restart", restart=[command], timeout=timeout)
 
 
 def test_the_service_that_a_restart_command_starts_outlives_it(tmp_path):

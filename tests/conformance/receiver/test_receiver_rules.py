@@ -5,9 +5,10 @@ import sys
 import pytest
 
 from receivers import profiles
-from receivers.conformance.receiver import network, playing, rules
+from receivers.conformance.receiver import network, playing
 from receivers.conformance.receiver.planning import Setup, plan
 from receivers.conformance.suite import Choices, Suite
+from receivers.contract import receiver_rules
 from tests.conformance.receiver.planted import FIELDS, planted
 from tests.helpers import PROFILES
 
@@ -81,8 +82,10 @@ FAILURES = [
     ("turn-stays-open:platform_terminal", "mb/platform mb/run-id", "mb-platform"),
     ("closes-twice", "mb/platform", "closing-record:wrong"),
     ("last-wins", "mai/late-after-result", "mai-late:wrong"),
-    ("late-409", "mb/late-after-failed", "mb-late late-business"),
-    ("late-business-409", "mai/late-after-failed", "mai-late"),
+    ("late-409", "mb/late-after-failed", "mb-late late-business late-recorded"),
+    ("late-business-409", "mai/late-after-failed", "mai-late late-business"),
+    ("task-id-optional", "mb/required-fields", "task-id required-fields"),
+    ("dedup:task", "mb/same-task", "same-task:lost"),
     ("late-stores:result", "mb/late-after-result", "mb-late:wrong"),
     ("late-stores:failed", "mb/late-after-failed", "mb-late:wrong"),
     ("late-stores:delivery_update", "mai/late-after-result", "mai-late:wrong"),
@@ -140,7 +143,9 @@ WARNINGS = [
     ("state:any", "mai/red-line-state", "state"),
     ("task:not-after-update", "mai/red-lines-after-update", "task-id"),
     ("one-url+task:any", "mai/red-line-token mai/red-line-task-id", "token task-id"),
-    ("late-business-409", "mb/late-after-* mb/race-all", "late-business"),
+    ("late-business-409", "mb/late-after-* mb/race-all", "late-business late-recorded"),
+    ("records-then-409", "mai/late-after-* mai/race-all", "late-business"),
+    ("any-route", "mb/notice-on-business-route", "notice-on-business-route"),
     ("late-unrecorded", "mb/late-after-result mb/race-all", "late-recorded"),
     ("kind:deny-list", "mb/red-line-reason-kind", "invented-kinds"),
     ("kind:prefix", "mb/red-line-reason-kind", "invented-kinds"),
@@ -150,7 +155,7 @@ WARNINGS = [
     ("uuid-column", "mb/red-line-task-id", "letter-case"),
     ("uuid-crash", "mb/red-line-task-id", "letter-case first-attempt"),
     ("state-defaults", "mb/required-fields", "required-fields"),
-    ("task-id-optional", "mb/required-fields", "required-fields"),
+    ("task-id-optional", "mai/required-fields", "required-fields"),
     ("crashes-on-missing", "mb/required-fields", "required-fields"),
     ("crashes-on-bad-json", "mb/not-an-object", "json-object"),
     ("needs-run-id", "mb/platform-required-only", "optional-fields"),
@@ -159,7 +164,6 @@ WARNINGS = [
     ("drops-diagnostics", "mb/platform", "diagnostics-kept"),
     ("wrong-closed-by", "mb/result", "closing-record"),
     ("turn-stays-open:result", "mb/result", "business-turn"),
-    ("204", "mb/late-after-result", "accepted-200"),
     ("busy-at-first", "mb/platform", "first-attempt"),
 ]
 
@@ -182,23 +186,31 @@ def test_a_harmless_breach_of_an_assumed_rule_is_a_warning(quirk, only, broken):
 
 def test_every_rule_has_a_mistake_that_breaks_it():
     shown = {rule.split(":")[0] for *_, broken in FAILURES + WARNINGS for rule in broken.split()}
-    every = {*rules.ASSUMED, *(rule for each in PROFILES.values() for rule in each.clauses())}
+    every = {
+        *receiver_rules.ASSUMED,
+        *(rule for each in PROFILES.values() for rule in each.clauses()),
+    }
     tested_below = {"read-after-reply", "business-body", "configured-kinds", "kept-after-crash"}
+    tested_below |= {"accepted-200", "no-token-in-log"}
     assert every - shown == tested_below
 
 
 def test_only_the_profiles_own_rules_are_agreed():
     for profile in PROFILES.values():
-        agreed = {id for id, each in rules.clauses(profile).items() if each.mark == "agreed"}
+        agreed = {
+            id for id, each in receiver_rules.clauses(profile).items() if each.mark == "agreed"
+        }
         assert agreed <= profile.clauses().keys()
 
 
 def test_a_correct_receiver_keeps_every_rule_and_leaves_no_gap():
     with planted() as receiver:
-        suite = play(receiver.url, "mai/* mb/*", strict=True, restart=crash(receiver))
+        suite = play(receiver.url, "mai/* mb/*", strict=True, restart=[crash(receiver)])
     assert verdict(suite) == (0, set())
-    assert all(count.checked for count in suite.by_rule().values())
-    assert gaps(suite) == "Every sequence of up to 3 callbacks. Add --exhaustive."
+    assert [rule for rule, count in suite.by_rule().items() if not count.checked] == [
+        "no-token-in-log"
+    ]
+    assert [gap.how.split()[1] for gap in suite.not_checked()] == ["--exhaustive.", "--log"]
 
 
 @pytest.mark.parametrize(
@@ -209,6 +221,8 @@ def test_a_correct_receiver_keeps_every_rule_and_leaves_no_gap():
         ("counts-refusals", "mai/*token"),
         ("one-url", "mb/*token mb/red-line-task-id mb/run-id mb/other-runs"),
         ("one-url+finds-by-task-id", "mb/*token mb/red-line-task-id mb/required-fields"),
+        ("204", "mb/late-after-result"),
+        ("unique-task", "mb/same-task"),
         ("slow", "mb/race-repeats"),
         ("omits-nulls", "mb/late-after-result mb/late-after-platform"),
         ("other-shapes", "mb/late-after-result"),
@@ -222,12 +236,12 @@ def test_an_allowed_difference_is_not_even_a_warning(quirk, only):
         assert verdict(play(receiver.url, only)) == (0, set())
 
 
-def crash(receiver):
+def crash(receiver, what="crash"):
     """A --restart command."""
     connect = (
         f"import socket; s = socket.create_connection(('127.0.0.1', {receiver.url.split(':')[2]}))"
     )
-    return f"""{sys.executable} -S -c "{connect}; s.send(b'GET /crash HTTP/1.0\\r\\n\\r\\n'); s.recv(1)" """
+    return f"""{sys.executable} -S -c "{connect}; s.send(b'GET /{what} HTTP/1.0\\r\\n\\r\\n'); s.recv(1)" """
 
 
 @pytest.mark.parametrize(
@@ -242,7 +256,7 @@ def crash(receiver):
 def test_a_restart_shows_what_was_only_in_memory(quirk, broken):
     with planted(quirk) as receiver:
         without = play(receiver.url, "mb/platform mb/restart")
-        suite = play(receiver.url, "mb/restart mb/run-id", restart=crash(receiver))
+        suite = play(receiver.url, "mb/restart mb/run-id", restart=[crash(receiver)])
     assert verdict(without) == (0, set()) and "Add --restart" in gaps(without)
     assert verdict(suite) == (1, set(broken.split()))
 
@@ -354,6 +368,24 @@ def test_a_configured_body_still_shows_an_overwritten_result(configured):
 def test_a_difference_that_the_config_names_is_no_breach(configured, quirk, config, only):
     with planted(quirk) as receiver:
         assert verdict(play(receiver.url, only, config=configured(config))) == (0, set())
+
+
+def test_the_status_code_that_the_config_names_is_expected(configured):
+    with planted() as receiver:
+        config = configured("[profiles.mb]\naccepted_status = 202\n")
+        assert verdict(play(receiver.url, "mb/platform", config=config)) == (0, {"accepted-200"})
+
+
+def test_the_usual_cause_is_named_when_only_a_chunked_body_fails():
+    for quirk, is_named in ("no-chunks", True), ("ignores-notice", False):
+        with planted(quirk) as receiver:
+            assert ("Django" in said(play(receiver.url, "mb/body-chunked"))) == is_named
+
+
+def test_a_receiver_that_a_callback_brings_down_fails():
+    with planted("dies-on-nul") as receiver:
+        suite = play(receiver.url, "mb/platform mb/summary-nul")
+    assert suite.outcome()[0] == 1 and "stopped answering at platform_terminal" in suite.gave_up
 
 
 def test_one_mistake_does_not_hide_the_next():

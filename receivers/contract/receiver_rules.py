@@ -14,6 +14,7 @@ _SENTENCES = {
     "configured-kinds": "Each reason kind from --config is accepted.",
     "required-fields": "A notice without task_id, state or terminal_reason_kind gets 422.",
     "json-object": "A body that is not a JSON object is refused with a 4xx.",
+    "notice-on-business-route": "A notice that is posted to a business callback's URL gets 422.",
     "refusal-changes-nothing": "A refused callback changes nothing on the run.",
     "optional-fields": "Every other field of a notice may be absent, and a diagnostic may be null.",
     "unknown-fields": "A notice may have fields that the receiver does not know.",
@@ -24,21 +25,24 @@ _SENTENCES = {
     "diagnostics-kept": "The run keeps the diagnostics of the notice that closed it.",
     "closing-record": "A closed run names the callback that closed it, and counts one closing.",
     "business-turn": "A business callback that closes the run closes its turn too.",
-    "late-business": "MB answers a late result or failed with a 2xx.",
+    "late-business": "A late business callback gets a 2xx.",
     "late-recorded": "MB records a late callback.",
     "one-winner": "Of the callbacks that arrive at once, one closes the run. The others are late.",
     "run-id": "run_id is Tobatsu's own id. It is never used to find the run.",
+    "same-task": "A second run of one task is closed like the first.",
     "other-runs": "A callback changes no run except its own.",
-    "kept-after-crash": "A callback that got a 2xx is still in effect after the receiver crashes.",
+    "kept-after-crash": "When the receiver or its database crashes, a callback that got a 2xx is "
+    "kept, and one that is sent again takes effect once.",
     "no-token-in-reply": "A reply never shows a token.",
-    "accepted-200": "An accepted callback gets 200, or the accepted_status from --config.",
+    "no-token-in-log": "The receiver writes no token to its log.",
+    "accepted-200": "An accepted callback gets any 2xx, or the accepted_status from --config.",
     "read-after-reply": "A callback's effect can be read as soon as its reply is sent.",
     "first-attempt": "A callback is answered with no 5xx, 408, 429 or lost connection.",
 }
 ASSUMED = {id: Clause(id, "assumed", sentence) for id, sentence in _SENTENCES.items()}
 
-# Mai has no turn, and for late callbacks it agreed to what we only assume of MB.
-_MB_ONLY = ("business-turn", "late-business", "late-recorded")
+# Mai has no turn, and it has agreed to record a late callback.
+_MB_ONLY = ("business-turn", "late-recorded")
 
 # The status code that a step expects when it names one of these rules.
 REFUSAL_STATUS = {
@@ -47,6 +51,7 @@ REFUSAL_STATUS = {
     "letter-case": REJECTIONS["task_id_mismatch"].status,
     "invented-kinds": REJECTIONS["unknown_reason_kind"].status,
     "required-fields": REJECTIONS["invalid_payload"].status,
+    "notice-on-business-route": REJECTIONS["notice_on_business_route"].status,
     "json-object": REJECTIONS["malformed_json"].status,
 }
 
