@@ -36,6 +36,7 @@ lint: .venv/has-dev
 
 spec: .venv/has-base
 	$(BIN)/receivers spec --output docs/spec.md
+	$(BIN)/receivers spec --json --output docs/spec.json
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

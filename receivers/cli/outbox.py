@@ -1,9 +1,9 @@
-"""receivers outbox work|list|resend|drop|status"""
+"""receivers outbox init|work|list|show|resend|drop|status"""
 
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,19 +17,21 @@ from receivers.cli import options
 from receivers.sender import health, urls
 from receivers.sender.retries import DEFAULT_POLICY
 from receivers.standin.hosting import tuning
+from receivers.support import metrics
 from receivers.support.errors import SetupError
 from receivers.support.processes import catch_ending_signals
 from receivers.support.text import counted, printable, quote
 
 if TYPE_CHECKING:
-    from receivers.sender.store import Listed, Store
+    from receivers.sender.callback import Callback
+    from receivers.sender.store import Store
 
 
 @click.group()
 def outbox() -> None:
-    """Deliver and manage the notices in a platform's outbox.
+    """Deliver and manage the callbacks in a platform's outbox.
 
-    Each command exits 2 if it cannot use the database, or finds no outbox table there.
+    Each command exits 2 if it cannot use the database, or finds no outbox there.
     """
 
 
@@ -43,7 +45,7 @@ def _where(command: Callable[..., None]) -> Callable[..., None]:
         help="The platform's database: postgresql://... or sqlite:///FILE.",
     )
     schema = click.option(
-        "--schema", metavar="NAME", help="The table's schema, if the platform's MetaData has one."
+        "--schema", metavar="NAME", help="The tables' schema, if it is not the default one."
     )
     return database(schema(command))
 
@@ -59,13 +61,29 @@ def _opened(database: str, schema: str | None) -> Iterator["Store"]:
 
 @outbox.command()
 @_where
+@click.option("--sql", is_flag=True, help="Only print the statements, for your own migration tool.")
+def init(database: str, schema: str | None, sql: bool) -> None:
+    """Create the outbox's tables, or upgrade them. It is safe to run this again."""
+    from receivers.sender.database import Database
+
+    with options.reporting(SetupError, exit_code=2), Database(database, schema) as opened:
+        if sql:
+            click.echo("\n\n".join(opened.statements()))
+        elif created := opened.create():
+            click.echo(f"Created {', '.join(created)} in {opened.name}.")
+        else:
+            click.echo(f"The outbox in {opened.name} is up to date.")
+
+
+@outbox.command()
+@_where
 @click.option(
     "--allow-host",
     "allowed_hosts",
     metavar="HOST",
     multiple=True,
     help="Send only to this host: mai.example, mai.example:8443 or *.example. Repeat it for more. "
-    "A notice for any other host becomes dead.",
+    "A callback for any other host becomes dead.",
 )
 @click.option(
     "--ca-file",
@@ -75,113 +93,158 @@ def _opened(database: str, schema: str | None) -> Iterator["Store"]:
 )
 @click.option(
     "--retry-for",
-    metavar="HOURS",
-    type=options.Number(0, min_open=True),
-    default=DEFAULT_POLICY.retry_for / 3600,
+    type=options.Duration("h", positive=True),
+    default=f"{DEFAULT_POLICY.retry_for / 3600:g}h",
     show_default=True,
-    help="How long after its first attempt a notice that keeps failing becomes dead.",
+    help="How long after its first attempt a callback that keeps failing becomes dead.",
 )
-def work(database: str, retry_for: float, **settings: Any) -> None:
-    """Deliver notices until SIGTERM. Any number of workers may share one outbox."""
+def work(database: str, schema: str | None, retry_for: float, **settings: Any) -> None:
+    """Deliver callbacks until SIGTERM. Any number of workers may share one outbox."""
     stop = threading.Event()
     catch_ending_signals(lambda *_: stop.set())
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
-    with tuning.starting_up():
-        from receivers.sender import courier
-    tuning.for_serving()
-    policy = replace(DEFAULT_POLICY, retry_for=retry_for * 3600)
     with options.reporting(SetupError, exit_code=2):
-        courier.work(database, stop, policy=policy, **settings)
+        with tuning.starting_up():
+            from receivers.sender import courier, delivery
+            from receivers.sender.database import Database
+
+            poster = delivery.Poster(replace(DEFAULT_POLICY, retry_for=retry_for), **settings)
+            opened = Database(database, schema, is_worker=True)
+        tuning.for_serving()
+        # Someone who mistypes the URL learns of it at once, and a supervisor starts us again.
+        delivery.run(courier.Courier(opened, poster).run(stop.is_set, must_connect=True))
 
 
 @outbox.command("list")
 @_where
 @options.as_json
-def list_notices(database: str, schema: str | None, as_json: bool) -> None:
-    """Show the notices that are not delivered."""
+def list_undelivered(database: str, schema: str | None, as_json: bool) -> None:
+    """Show the callbacks that are not delivered."""
     with _opened(database, schema) as store:
-        count = 0
-        for count, item in enumerate(map(_described, store.notices()), 1):
-            if as_json:  # Item by item, because a backlog may not fit in memory.
-                click.echo(("[\n" if count == 1 else ",\n") + json.dumps(item), nl=False)
-            else:
-                click.echo(_lines(item))
+        if not _print(store.undelivered(), as_json) and not as_json:
+            click.echo("The outbox is empty.")
+
+
+@outbox.command()
+@click.argument("task_id")
+@_where
+@options.as_json
+def show(task_id: str, database: str, schema: str | None, as_json: bool) -> None:
+    """Show a task's callbacks, with those that were delivered in the last 30 days.
+
+    Exits 1 if the outbox has no record of the task.
+    """
+    with _opened(database, schema) as store:
+        found = store.of_task(task_id)
+    _print((callback for callback in found if callback.kind != "done"), as_json)
+    for ending in (each for each in found if each.kind == "done" and not as_json):
+        run = f" for the run {quote(ending.caller_run_id)}" if ending.caller_run_id else ""
+        click.echo(f"The task was done{run} at {_iso(ending.created_at)}, so no notice was due.")
+    if not found:
+        click.echo(f"Error: The outbox has no record of the task {quote(task_id)}.", err=True)
+        raise SystemExit(1)
+
+
+def _print(callbacks: Iterable["Callback"], as_json: bool) -> int:
+    """Item by item, because a backlog may not fit in memory. Returns how many there were."""
+    count = 0
+    for count, item in enumerate(map(_described, callbacks), 1):
+        if as_json:
+            click.echo(("[\n" if count == 1 else ",\n") + json.dumps(item), nl=False)
+        else:
+            click.echo(_lines(item))
     if as_json:
         click.echo("\n]" if count else "[]")
-    elif not count:
-        click.echo("The outbox is empty.")
+    return count
 
 
-def _described(notice: "Listed") -> dict[str, Any]:
+def _described(callback: "Callback") -> dict[str, Any]:
     return {
-        "task_id": notice.task_id,
-        "state": "dead" if notice.due_at is None else "pending",
-        "url": notice.url,
-        "created_at": _iso(notice.created_at),
-        "attempts": notice.attempts,
-        "next_attempt_at": None if notice.due_at is None else _iso(notice.due_at),
-        "last_error": notice.last_error,
+        "task_id": callback.task_id,
+        "caller_run_id": callback.caller_run_id,
+        "kind": callback.kind,
+        "state": callback.state,
+        "host": callback.destination,
+        "url": urls.shown(callback.url, callback.token),
+        "created_at": _iso(callback.created_at),
+        "attempts": callback.attempts,
+        "next_attempt_at": _iso(callback.due_at),
+        "delivered_at": _iso(callback.ended_at),
+        "last_status": callback.last_status,
+        "last_reply": callback.last_outcome if callback.last_status else None,
+        "last_error": None if callback.state == "delivered" else callback.last_outcome,
     }
 
 
-def _iso(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+def _iso(seconds: float | None) -> str | None:
+    return None if seconds is None else f"{datetime.fromtimestamp(seconds, UTC):%FT%TZ}"
 
 
 def _lines(item: dict[str, Any]) -> str:
     attempts = counted(item["attempts"], "attempt")
     if item["next_attempt_at"]:
         attempts += f", next at {item['next_attempt_at']}"
-    lines = [f"{item['task_id']}  {item['state']}  {attempts}  {item['url']}"]
-    if item["last_error"]:
-        lines.append(f"  {item['last_error']}")
+    about = "a business callback" if item["kind"] == "business" else "a notice"
+    if item["caller_run_id"]:
+        about += f" for the run {item['caller_run_id']}"
+    about += f", stored at {item['created_at']}"
+    if item["delivered_at"]:
+        about += f", delivered at {item['delivered_at']}"
+    lines = [f"{item['task_id']}  {item['state']}  {attempts}  {item['url']}", f"  {about}"]
+    if outcome := item["last_error"] or item["last_reply"]:
+        lines.append(f"  {outcome}")
     return "\n".join(map(printable, lines))
 
 
-@outbox.command()
-@click.argument("task_ids", metavar="[TASK_ID]...", nargs=-1)
-@click.option("--dead", is_flag=True, help="Choose the dead notices.")
-@click.option(
-    "--host",
-    metavar="HOST",
-    help="Choose the notices for this host: mai.example, mai.example:8443 or *.example.",
-)
-@_where
-def resend(
-    task_ids: tuple[str, ...], dead: bool, host: str | None, database: str, schema: str | None
-) -> None:
-    """Have a worker try notices again now, and begin their retries anew.
+def _choosing(command: Callable[..., None]) -> Callable[..., None]:
+    task_ids = click.argument("task_ids", metavar="[TASK_ID]...", nargs=-1)
+    dead = click.option("--dead", is_flag=True, help="Choose the dead callbacks.")
+    host = click.option(
+        "--host",
+        metavar="HOST",
+        help="Choose the callbacks for this host: mai.example, mai.example:8443 or *.example.",
+    )
+    return task_ids(dead(host(_where(command))))
 
-    With several conditions, a notice must meet them all. Exits 1 if a named task has none.
+
+@outbox.command()
+@_choosing
+def resend(**choice: Any) -> None:
+    """Have a worker try undelivered callbacks again now, and begin their retries anew.
+
+    With several conditions, a callback must meet them all. Exits 1 if a named task has none.
     """
+    _change(lambda store: store.resend, "Queued {} to be sent now.", **choice)
+
+
+@outbox.command()
+@_choosing
+def drop(**choice: Any) -> None:
+    """Remove undelivered callbacks for good. Their runs stay open.
+
+    With several conditions, a callback must meet them all. Exits 1 if a named task has none.
+    """
+    _change(lambda store: store.drop, "Dropped {}.", **choice)
+
+
+def _change(
+    method: Callable[["Store"], Callable[..., list[str]]],
+    sentence: str,
+    task_ids: Sequence[str],
+    dead: bool,
+    host: str | None,
+    database: str,
+    schema: str | None,
+) -> None:
     if not (task_ids or dead or host):
-        raise click.UsageError("Choose the notices with TASK_ID, --dead or --host.")
+        raise click.UsageError("Choose the callbacks with TASK_ID, --dead or --host.")
     with _opened(database, schema) as store:
         if host is not None:
             urls.check_pattern(host)
-        changed = store.resend(task_ids, dead=dead, host=host)
-    click.echo(f"Queued {counted(len(changed), 'notice')} to be sent now.")
-    _exit_if_missed(task_ids, changed)
-
-
-@outbox.command()
-@click.argument("task_ids", metavar="TASK_ID...", nargs=-1, required=True)
-@_where
-def drop(task_ids: tuple[str, ...], database: str, schema: str | None) -> None:
-    """Remove undelivered notices for good. Their runs stay open.
-
-    Exits 1 if a named task has no notice.
-    """
-    with _opened(database, schema) as store:
-        dropped = store.drop(task_ids)
-    click.echo(f"Dropped {counted(len(dropped), 'notice')}.")
-    _exit_if_missed(task_ids, dropped)
-
-
-def _exit_if_missed(task_ids: Sequence[str], found: set[str]) -> None:
-    missed = [task_id for task_id in task_ids if task_id not in found]
-    for task_id in missed:
-        click.echo(f"Error: The outbox has no such notice for the task {quote(task_id)}.", err=True)
+        changed = method(store)(task_ids, dead=dead, host=host)
+    click.echo(sentence.format(counted(len(changed), "callback")))
+    for task_id in (missed := sorted(set(task_ids) - set(changed))):
+        click.echo(f"Error: The task {quote(task_id)} has no such undelivered callback.", err=True)
     if missed:
         raise SystemExit(1)
 
@@ -190,11 +253,10 @@ def _exit_if_missed(task_ids: Sequence[str], found: set[str]) -> None:
 @_where
 @click.option(
     "--overdue-after",
-    metavar="SECONDS",
-    type=options.Number(0),
-    default=health.OVERDUE_SECONDS,
+    type=options.Duration("s"),
+    default=f"{health.OVERDUE_SECONDS // 60}m",
     show_default=True,
-    help="A notice is overdue if it is still pending this long after it was queued.",
+    help="A callback is overdue if it is still pending this long after it was stored.",
 )
 @click.option(
     "--prometheus",
@@ -205,19 +267,30 @@ def _exit_if_missed(task_ids: Sequence[str], found: set[str]) -> None:
 def status(
     database: str, schema: str | None, overdue_after: float, prometheus: Path | None
 ) -> None:
-    """Count the undelivered notices, and say whether someone must act.
+    """Count the undelivered callbacks, and say whether someone must act.
 
-    Exits 1 if a notice is dead or overdue, or if no worker is taking what is due.
+    Exits 1 if a callback is dead or overdue, or if no worker is able to deliver.
     """
     found = None
     try:
         with _opened(database, schema) as store:
             found = store.health(overdue_after)
-        click.echo(found.summary)
-        click.echo("\n".join(found.problems) or "Nothing needs attention.")
+        click.echo("\n".join(found.summary + (found.problems or ["Nothing needs attention."])))
     finally:  # If the database fails, the last good figures must not stay in the file.
         if prometheus:
             with options.reporting(SetupError, exit_code=2):
-                health.write_metrics(found, prometheus)
+                source = _source(database, schema)
+                metrics.write(prometheus, "receivers_outbox", source, health.gauges(found))
     if found.problems:
         raise SystemExit(1)
+
+
+def _source(database: str, schema: str | None) -> str:
+    """The metrics' label. It is the same while the database is down, so an alert can follow it."""
+    from receivers.support import databases
+
+    try:
+        name = databases.label(databases.parse(database))
+    except SetupError:
+        name = "a URL that cannot be read"
+    return f"{name} schema={printable(schema)}" if schema else name

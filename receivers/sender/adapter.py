@@ -69,7 +69,7 @@ def play(script: Script, finish: Callable[[Script, Log], None], log: Log) -> Non
 
 def through_outbox(script: Script, log: Log) -> None:
     endings = [(ending(script), script.caller), *_siblings(script)]
-    if any(is_due(task_end) for task_end, _ in endings):  # Otherwise nothing would be stored.
+    if any(is_due(task_end.state) for task_end, _ in endings):  # Otherwise nothing is sent.
         from receivers.sender import scratch_host
 
         scratch_host.end_tasks(endings, POLICY, script.story[-1].when, log)
@@ -78,7 +78,7 @@ def through_outbox(script: Script, log: Log) -> None:
 def directly(script: Script, log: Log) -> None:
     """Send the same requests with no database, for the examples in the spec."""
     task_end, caller = ending(script), script.caller
-    if is_due(task_end):
+    if is_due(task_end.state):
         _post(caller, PLATFORM_TERMINAL, notice(task_end, caller.caller_run_id, caller.token), log)
 
 

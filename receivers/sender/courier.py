@@ -1,4 +1,4 @@
-"""The worker that delivers an outbox's notices. It may be killed at any moment."""
+"""The worker that delivers an outbox's callbacks. It may be killed at any moment."""
 
 import asyncio
 import logging
@@ -6,27 +6,35 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
+from typing import TypeVar
 
 from sqlalchemy import URL, Engine
 
 from receivers.sender import delivery
+from receivers.sender.callback import Callback
+from receivers.sender.connections import MOST_OPEN
+from receivers.sender.database import ANSWER_SECONDS, Database, DatabaseTrouble
 from receivers.sender.delivery import Poster
+from receivers.sender.heartbeat import BEAT_SECONDS, Heartbeat
+from receivers.sender.queue import Claim, Outcome, Queue
 from receivers.sender.retries import DEFAULT_POLICY, Policy, Undelivered, next_wait
-from receivers.sender.store import Claimed, DatabaseTrouble, Outcome, Store, open_outbox
-from receivers.support.text import printable
+from receivers.support.errors import SetupError
+from receivers.support.text import cut, printable
 
-# isolation: these bound the attempts that one worker has open. See `room`.
+# isolation: these and `MOST_OPEN` bound the attempts that one worker has open. See `room`.
 PER_DESTINATION = 100
-SHARED = 400
-TOTAL = 800  # Each is a socket, and a process may usually have 1,024.
+SHARED = 250
 
+# A host's own driver may have no deadline. We then leave the call behind, and make a new one.
+CALL_SECONDS = ANSWER_SECONDS + 2
 # A supervisor commonly sends SIGKILL 10 s after SIGTERM.
 _FINISH_SECONDS = 3  # After a stop, open attempts get this long to end by themselves.
 _STOP_SECONDS = 6
 
 log = logging.getLogger("receivers.sender")
+T = TypeVar("T")
 
 
 def work(
@@ -38,92 +46,186 @@ def work(
     ca_file: str | os.PathLike[str] | None = None,
     policy: Policy = DEFAULT_POLICY,
 ) -> None:
-    """Deliver notices until `stop` is set. This blocks, so give it a thread or a process."""
+    """Deliver callbacks until `stop` is set. This blocks, so give it a thread or a process.
+
+    It waits for a database that is down. It raises `SetupError` at once for a mistake that
+    waiting cannot mend, such as a wrong URL or a database with no outbox.
+    """
     poster = Poster(policy, allowed_hosts=allowed_hosts, ca_file=ca_file)
-    with open_outbox(database, schema=schema) as store:
-        log.info("Delivering the notices in %s.", store.name)
-        delivery.run(Courier(store, poster).run((stop or threading.Event()).is_set))
+    with Database(database, schema, is_worker=True) as opened:
+        delivery.run(Courier(opened, poster).run((stop or threading.Event()).is_set))
 
 
 def room(its_own: int, in_all: int) -> int:
-    """How many more attempts a destination may open, given how many are open.
+    """How many more places a destination may fill, given how many are full.
 
     It gets at most half of the shared places that the others leave. One with nothing open gets
-    a place even when those are gone, so hundreds of receivers must hang before another waits.
+    a place even when those are gone, so over a hundred receivers must hang before another waits.
     """
     share = min(PER_DESTINATION, (SHARED - (in_all - its_own)) // 2)
-    return max(share - its_own, int(its_own == 0 and in_all < TOTAL))
+    return max(share - its_own, int(its_own == 0 and in_all < MOST_OPEN))
 
 
 class Courier:
-    def __init__(self, store: Store, poster: Poster) -> None:
-        self._store, self._poster, self._policy = store, poster, poster.policy
-        self._next_survey = time.monotonic()  # When to ask which destinations have notices due.
-        self._due: dict[str, None] = {}  # Destinations with due notices, in the order of turns.
+    """Three loops run side by side: taking in, delivering, and upkeep. None can stop another."""
+
+    def __init__(self, database: Database, poster: Poster) -> None:
+        self._database, self._poster, self._policy = database, poster, poster.policy
+        self._queue, self._heartbeat = Queue(database), Heartbeat(database)
+        self._next_survey = time.monotonic()  # When to ask which destinations have callbacks due.
+        self._due: dict[str, None] = {}  # Destinations with due callbacks, in the order of turns.
         self._places: Counter[str] = Counter()  # How many each destination is using.
-        self._attempts: dict[asyncio.Task[None], Claimed] = {}
+        self._attempts: dict[asyncio.Task[None], Callback] = {}
         self._outcomes: list[Outcome] = []  # Those that are not recorded yet.
         self._wake = asyncio.Event()
-        self._trouble: str | None = None
-        self.is_idle = False  # Whether the last survey found no pending notice.
+        self._is_stopping = self._until_idle = False
+        self._troubles: dict[object, str] = {}  # Why each step that is failing failed.
 
-    async def run(self, stopped: Callable[[], bool]) -> None:
+    async def run(self, stopped: Callable[[], bool], *, must_connect: bool = False) -> None:
+        """With `must_connect`, a database that is down at the start raises `SetupError` too."""
+        working = asyncio.create_task(self._work(must_connect))
+        while not (stopped() or working.done()):
+            await asyncio.wait([working], timeout=min(self._policy.poll, 0.25))
+        self._is_stopping = True
+        self._wake.set()
+        try:
+            await asyncio.wait_for(working, _STOP_SECONDS)
+        except TimeoutError:
+            log.warning("The database does not answer. Held callbacks return after their lease.")
+
+    async def deliver_all(self) -> None:
+        """Return once no callback is pending. This is for a process that lives for one task."""
+        await asyncio.to_thread(self._queue.take_in_all)
+        self._until_idle = True
         async with self._poster:
-            working = asyncio.create_task(self._work(stopped))
-            while not (stopped() or working.done()):
-                await asyncio.wait([working], timeout=self._policy.poll)
-            self._wake.set()
-            try:
-                await asyncio.wait_for(working, _STOP_SECONDS)
-            except TimeoutError:
-                log.warning("The database does not answer. Held notices return with their lease.")
+            await self._deliver()
 
-    async def _work(self, stopped: Callable[[], bool]) -> None:
-        while not stopped():
+    async def _work(self, must_connect: bool) -> None:
+        try:
+            await self._verify()
+        except DatabaseTrouble as error:
+            if must_connect:
+                raise
+            self._note(self._verify, error)
+            while not (self._is_stopping or await self._survive(self._verify)):
+                pass
+        if self._is_stopping:
+            return
+        log.info("Delivering the callbacks in %s.", self._database.name)
+        others = [asyncio.create_task(self._take_in()), asyncio.create_task(self._keep_up())]
+        try:
+            async with self._poster:
+                await self._deliver()
+        finally:
+            for loop in others:
+                loop.cancel()
+            self._heartbeat.close()
+
+    # Trouble.
+
+    async def _call(self, function: Callable[..., T], *arguments: object) -> T:
+        """Use the database in a thread, so that attempts go on meanwhile."""
+        try:
+            return await asyncio.wait_for(asyncio.to_thread(function, *arguments), CALL_SECONDS)
+        except TimeoutError:
+            self._database.disconnect()
+            raise DatabaseTrouble(self._database.name, f"no answer in {CALL_SECONDS} s") from None
+
+    async def _survive(self, step: Callable[[], Awaitable[object]]) -> bool:
+        """Take one step. If it fails in any way, say why, pause and return False."""
+        try:
+            await step()
+        except Exception as error:
+            self._note(step, error)
+            await asyncio.sleep(min(self._policy.first_wait, 1))
+            return False
+        if self._troubles.pop(step, None) and not self._troubles:
+            log.warning("The database works again.")
+        return True
+
+    def _note(self, step: object, error: Exception) -> None:
+        # Only our own messages are known to hold no token.
+        message = str(error) if isinstance(error, SetupError) else f"{type(error).__name__} raised"
+        cause = error.cause if isinstance(error, DatabaseTrouble) else message
+        if cause not in self._troubles.values():
+            log.error("%s", message)
+        self._troubles[step] = cause
+
+    async def _verify(self) -> None:
+        await self._call(lambda: self._database.verify(is_primary=True))
+
+    # Taking in, and upkeep.
+
+    async def _take_in(self) -> None:
+        while True:
+            await self._survive(self._empty_the_intake)
+            await asyncio.sleep(self._policy.poll)
+
+    async def _empty_the_intake(self) -> None:
+        has_more = True
+        while has_more:
+            taken, has_more = await self._call(self._queue.take_in)
+            self._troubles.pop(self._empty_the_intake, None)
+            if taken:
+                self._next_survey = time.monotonic()
+                self._wake.set()
+
+    async def _keep_up(self) -> None:
+        while True:
+            await self._survive(self._tidy)
+            await self._survive(self._report)
+            await asyncio.sleep(BEAT_SECONDS)
+
+    async def _tidy(self) -> None:
+        deadline = time.monotonic() + BEAT_SECONDS / 2
+        while await self._call(self._queue.tidy) and time.monotonic() < deadline:
+            pass
+
+    async def _report(self) -> None:
+        troubles = (cause for step, cause in self._troubles.items() if step != self._report)
+        await self._call(self._heartbeat.report, next(troubles, None))
+
+    # Delivering.
+
+    async def _deliver(self) -> None:
+        while not self._is_stopping:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._next_survey - time.monotonic()):
                     await self._wake.wait()
             self._wake.clear()
-            if not await self._take_turn(claim=not stopped()):
-                await asyncio.sleep(self._policy.first_wait)
+            if not await self._survive(self._take_turn):
+                self._next_survey = time.monotonic()
 
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_FINISH_SECONDS)
-        for attempt, notice in self._attempts.items():
+        for attempt, callback in self._attempts.items():
             if attempt.cancel():
-                self._outcomes.append(Outcome(notice, "no reply: the worker was stopped", 0))
-        await self._take_turn(claim=False)
+                stopped = "no reply: the worker was stopped"
+                self._outcomes.append(Outcome(callback, False, None, stopped, 0))
+        await self._survive(self._take_turn)
 
-    async def _take_turn(self, *, claim: bool) -> bool:
-        """Record what has ended and start what is due. False if the database failed."""
-        try:
-            if claim and time.monotonic() >= self._next_survey:
-                await self._survey()
-            outcomes, wanted = self._outcomes[:], self._wanted() if claim else {}
-            if outcomes or wanted:
-                # In a thread, so that attempts go on while the database works.
-                exchange, lease = self._store.exchange, self._policy.lease
-                claimed = await asyncio.to_thread(exchange, outcomes, wanted, lease)
-                del self._outcomes[: len(outcomes)]
-                self._start(claimed, wanted)
-                if outcomes and not self._due:  # They have changed what is due next.
-                    self._next_survey = time.monotonic()
-        except DatabaseTrouble as error:
-            if str(error) != self._trouble:
-                log.error("%s", error)
-            self._trouble, self._next_survey = str(error), time.monotonic()
-            return False
-        if self._trouble:
-            log.warning("The database is answering again.")
-            self._trouble = None
-        return True
+    async def _take_turn(self) -> None:
+        """Record what has ended, and start what is due."""
+        if not self._is_stopping and time.monotonic() >= self._next_survey:
+            await self._survey()
+        outcomes, wanted = self._outcomes[:], {} if self._is_stopping else self._wanted()
+        if outcomes or wanted:
+            lease = self._policy.lease
+            later, claims = await self._call(self._queue.exchange, outcomes, wanted, lease)
+            self._outcomes[: len(outcomes)] = later
+            self._start(claims, wanted)
+            if len(later) < len(outcomes) and not self._due:  # What is due next has changed.
+                self._next_survey = time.monotonic()
 
     async def _survey(self) -> None:
-        waits = await asyncio.to_thread(self._store.destinations)
+        self._next_survey = time.monotonic() + self._policy.poll
+        waits = await self._call(self._queue.destinations)
         self._due |= {destination: None for destination, wait in waits.items() if wait <= 0}
-        self.is_idle = not waits
-        retries = [max(wait, self._policy.first_wait / 4) for wait in waits.values() if wait > 0]
-        self._next_survey = time.monotonic() + min([self._policy.poll, *retries])
+        self._is_stopping |= self._until_idle and not waits
+        for wait in waits.values():
+            if wait > 0:
+                soon = time.monotonic() + max(wait, self._policy.first_wait / 4)
+                self._next_survey = min(self._next_survey, soon)
 
     def _wanted(self) -> dict[str, int]:
         wanted, in_all = {}, self._places.total()
@@ -133,44 +235,61 @@ class Courier:
                 in_all += places
         return wanted
 
-    def _start(self, claimed: list[Claimed], wanted: dict[str, int]) -> None:
-        taken = Counter(notice.destination for notice in claimed)
+    def _start(self, claims: list[Claim], wanted: dict[str, int]) -> None:
+        taken: Counter[str] = Counter()
+        for claim in claims:
+            taken[claim.callback.destination] += claim.places
+            attempt = asyncio.create_task(self._attempt(claim))
+            self._attempts[attempt] = claim.callback
+            attempt.add_done_callback(self._attempts.pop)
         self._places += taken
         for destination, places in wanted.items():
             del self._due[destination]
-            if taken[destination] == places:  # It may have more, so it goes to the back.
+            if taken[destination] >= places:  # It may have more, so it goes to the back.
                 self._due[destination] = None
-        for notice in claimed:
-            attempt = asyncio.create_task(self._attempt(notice))
-            self._attempts[attempt] = notice
-            attempt.add_done_callback(self._attempts.pop)
+        if self._due and taken.total() < sum(wanted.values()):
+            self._wake.set()  # Places that one destination left may serve another.
 
-    async def _attempt(self, notice: Claimed) -> None:
-        began = time.monotonic()
+    async def _attempt(self, claim: Claim) -> None:
+        callback, began, rest = claim.callback, time.monotonic(), 0.0
         try:
-            await self._poster.attempt(notice.url, notice.token, notice.body)
+            if why := callback.why_unsendable():
+                raise Undelivered(f"not sent: {why}")
+            reply = await self._poster.attempt(callback.url, callback.token, callback.body)
+            text = reply.first_line(callback.url, callback.token)
+            log.info("%s was delivered: %s", _described(callback), reply.status)
+            self._outcomes.append(Outcome(callback, True, reply.status, text))
         except Undelivered as failure:
-            self._outcomes.append(self._failed(notice, failure))
+            self._outcomes.append(self._failed(claim, failure))
             # A failure keeps its place for a while. Otherwise a long backlog for a receiver that
             # refuses at once would take all of our time, and flood that receiver as it restarts.
             rest = began + self._policy.first_wait - time.monotonic() if failure.retryable else 0
-            asyncio.get_running_loop().call_later(rest, self._free_place, notice.destination)
+        except Exception as error:
+            unexpected = Undelivered(f"not sent: {type(error).__name__} raised", retryable=True)
+            self._outcomes.append(self._failed(claim, unexpected))
+        if rest > 0:
+            asyncio.get_running_loop().call_later(rest, self._free_places, claim)
+            self._wake.set()
         else:
-            self._outcomes.append(Outcome(notice))
-            self._free_place(notice.destination)
+            self._free_places(claim)
+
+    def _free_places(self, claim: Claim) -> None:
+        self._places[claim.callback.destination] -= claim.places
         self._wake.set()
 
-    def _free_place(self, destination: str) -> None:
-        self._places[destination] -= 1
-        self._wake.set()
-
-    def _failed(self, notice: Claimed, failure: Undelivered) -> Outcome:
-        wait = next_wait(failure, notice.attempts, notice.elapsed, self._policy)
-        error, task_id = str(failure), printable(notice.task_id)
+    def _failed(self, claim: Claim, failure: Undelivered) -> Outcome:
+        callback, text = claim.callback, str(failure)
+        wait = next_wait(failure, callback.attempts, claim.elapsed, self._policy)
         if wait is not None:
-            log.warning("The notice of %s is tried again in %.1f s: %s", task_id, wait, error)
-            return Outcome(notice, error, wait)
-        if failure.retryable:
-            error = f"out of time after {notice.attempts:,} attempts: {error}"
-        log.error("The notice of %s is dead: %s", task_id, error)
-        return Outcome(notice, error)
+            log.warning("%s is tried again in %.1f s: %s", _described(callback), wait, text)
+        else:
+            if failure.retryable:
+                text = f"out of time after {callback.attempts:,} attempts: {text}"
+            log.error("%s is dead: %s", _described(callback), text)
+        return Outcome(callback, False, failure.status, text, wait)
+
+
+def _described(callback: Callback) -> str:
+    kind = "business callback" if callback.kind == "business" else "notice"
+    host = callback.destination or "no valid host"
+    return printable(f"The {kind} of {cut(callback.task_id, 200)} for {cut(host, 300)}")

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import socket
 import ssl
 import threading
 import time
@@ -12,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
@@ -21,6 +20,7 @@ from yarl import URL
 from receivers import __version__
 from receivers.contract.sender_rules import FINAL_REFUSALS, is_doubtful
 from receivers.sender import urls
+from receivers.sender.connections import MAX_REPLY, LinkLocal, Pool
 from receivers.sender.notifier import encode
 from receivers.sender.retries import (
     DEFAULT_POLICY,
@@ -33,7 +33,6 @@ from receivers.support.addresses import is_loopback
 from receivers.support.errors import SetupError
 from receivers.support.text import cut, printable, quote
 
-MAX_REPLY = 64 * 1024  # We read no more of a reply than this.
 _HEADERS = {
     "User-Agent": f"callback-receivers/{__version__}",
     "Content-Type": "application/json",
@@ -43,6 +42,17 @@ _TICK_SECONDS = 0.05
 DOUBTFUL_SECONDS = 15  # Someone is waiting for `deliver`, and a wrong token will not pass.
 
 T = TypeVar("T")
+
+
+class Reply(NamedTuple):
+    status: int
+    reason: str = ""
+    content: bytes = b""
+
+    def first_line(self, url: str, token: str) -> str:
+        """The status and the start of the body, without the request's secrets."""
+        line = self.content.decode(errors="replace").strip().partition("\n")[0].strip()
+        return _one_line(f"{self.status} {self.reason}: {line}".rstrip(": "), url, token)
 
 
 class Poster:
@@ -65,53 +75,57 @@ class Poster:
         self._proxy = lru_cache(maxsize=1024)(_proxy) if use_proxies else lambda *_: None
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls, socket_factory=_guarded_socket),
-            cookie_jar=aiohttp.DummyCookieJar(),  # One run's cookie must not go with another's.
-            timeout=aiohttp.ClientTimeout(),  # `attempt` has the one deadline.
-            auto_decompress=False,
-            max_field_size=MAX_REPLY,  # A long cookie must not hide that the notice was accepted.
-        )
+        self._pool = Pool(self._tls)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self._pool.close()
 
-    async def attempt(self, url: str, token: str, data: str) -> bytes:
-        """Post once, and return the body of the reply that accepted it. Raises `Undelivered`."""
+    async def attempt(self, url: str, token: str, data: str) -> Reply:
+        """Post once, and return the reply that accepted it. Raises `Undelivered`."""
         if why := urls.why_unsendable(url, token, self._allowed_hosts):
             raise Undelivered(f"not sent: {why}")
-        reply, content = None, b""
+        destination, scheme = urls.destination(url), url.partition(":")[0].lower()
+        connection = await self._pool.take(f"{scheme}://{destination}")
+        response, content, is_reusable = None, b"", False
         try:
-            target = _exactly(url)
             async with (
                 asyncio.timeout(self.policy.timeout),
-                self._session.post(
-                    target,
+                connection.session.post(
+                    _exactly(url),
                     data=data.encode(),
                     headers=_HEADERS | {"Authorization": f"Bearer {token}"},
                     allow_redirects=False,  # A redirect could hand the token to someone else.
-                    proxy=self._proxy(target.scheme, urls.destination(url)),
-                ) as reply,
+                    proxy=self._proxy(scheme, destination),
+                ) as response,
             ):
-                while piece := await reply.content.read(MAX_REPLY - len(content)):
+                while piece := await response.content.read(MAX_REPLY - len(content)):
                     content += piece
+            # After a 5xx, a new connection may reach a server that works.
+            is_reusable = response.status < 500
         except Exception as error:  # Whatever one receiver provokes must not stop the others.
-            if reply is None:  # Once the status has come, it decides, even if the body breaks.
+            if response is None:  # Once the status has come, it decides, even if the body breaks.
+                if isinstance(error, aiohttp.ClientResponseError) and _accepts(connection.status):
+                    return Reply(connection.status or 200)
                 raise self._no_reply(error, url, token) from None
-        assert reply is not None
-        if 200 <= reply.status < 300:
-            return content
+        finally:
+            if is_reusable:
+                self._pool.give_back(connection)
+            else:
+                await self._pool.discard(connection)
+        assert response is not None
+        if _accepts(response.status):
+            return Reply(response.status, response.reason or "", content)
         raise Undelivered(
-            _one_line(_refusal(reply, content), url, token),
-            status=reply.status,
-            retryable=reply.status not in FINAL_REFUSALS,
-            retry_after=read_retry_after(reply.headers.get("Retry-After", "")),
+            _one_line(_refusal(response, content), url, token),
+            status=response.status,
+            retryable=response.status not in FINAL_REFUSALS,
+            retry_after=read_retry_after(response.headers.get("Retry-After", "")),
         )
 
     def _no_reply(self, error: Exception, url: str, token: str) -> Undelivered:
         match error:
-            case aiohttp.ClientConnectorError(os_error=_LinkLocal() as refusal):
+            case aiohttp.ClientConnectorError(os_error=LinkLocal() as refusal):
                 return Undelivered(f"not sent: {refusal}")
             case aiohttp.ClientSSLError():
                 cause = f"TLS failed: {error.__cause__}"
@@ -163,7 +177,7 @@ def deliver(
         async with Poster(policy, use_proxies=not is_local) as poster:
             while True:
                 try:
-                    return await poster.attempt(url, token, data)
+                    return (await poster.attempt(url, token, data)).content
                 except Undelivered as failure:
                     elapsed = time.monotonic() - began
                     wait = next_wait(failure, next(attempts), elapsed, policy)
@@ -224,16 +238,8 @@ class _ThreadForEachCall(ThreadPoolExecutor):
         return future
 
 
-class _LinkLocal(OSError):
-    pass
-
-
-def _guarded_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """Check the address that we connect to, since any name can resolve to a link-local one."""
-    family, kind, protocol, _, (host, *_) = address
-    if urls.is_link_local(str(host)):
-        raise _LinkLocal(f"the host has the link-local address {host}")
-    return socket.socket(family, kind, protocol)
+def _accepts(status: int | None) -> bool:
+    return status is not None and 200 <= status < 300
 
 
 def _exactly(url: str) -> URL:

@@ -1,84 +1,86 @@
 """Whether an outbox needs a person's attention, as sentences and as metrics."""
 
 import time
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from receivers.support.errors import SetupError
-from receivers.support.text import counted, quote
+from receivers.support.metrics import Gauge
+from receivers.support.text import counted, printable
+
+if TYPE_CHECKING:
+    from receivers.sender.heartbeat import Worker
 
 OVERDUE_SECONDS = 15 * 60
-UNATTENDED_SECONDS = 10  # A running worker takes a due notice within a second.
+SILENT_SECONDS = 10  # A worker that has not reported for this long no longer counts.
 
 
 class Health(NamedTuple):
-    """The counts of notices, and three ages in seconds. An age is None if nothing has one."""
-
     pending: int
     dead: int
     overdue: int
-    held: int  # A worker is attempting these now.
-    oldest: float | None  # Of the pending notices.
-    longest_due: float | None  # How long a notice has been ready for a worker.
-    last_attempt: float | None
+    oldest: float | None  # The age of the oldest pending callback, in seconds.
+    workers: Sequence["Worker"]  # The latest first.
+    unrecorded_trouble: str | None = None
 
     @property
-    def is_unattended(self) -> bool:
-        """A notice may also be left waiting by a worker that is busy with a backlog."""
-        tried_lately = self.last_attempt is not None and self.last_attempt < UNATTENDED_SECONDS
-        return (self.longest_due or 0) > UNATTENDED_SECONDS and not (self.held or tried_lately)
+    def alive(self) -> list["Worker"]:
+        return [worker for worker in self.workers if worker.silent_for < SILENT_SECONDS]
 
     @property
-    def summary(self) -> str:
+    def working(self) -> int:
+        return sum(worker.is_working for worker in self.alive)
+
+    @property
+    def summary(self) -> list[str]:
         counts = f"{self.pending:,} pending, {self.overdue:,} overdue, {self.dead:,} dead."
-        if self.oldest is None:
-            return counts
-        return f"{counts} The oldest pending notice has waited {_duration(self.oldest)}."
+        if self.oldest is not None:
+            counts += f" The oldest pending callback has waited {_duration(self.oldest)}."
+        troubled = [worker for worker in self.alive if not worker.is_working]
+        return [counts, *map(_trouble, troubled if self.working else [])]
 
     @property
     def problems(self) -> list[str]:
-        problems = []
-        if self.is_unattended:
-            problems.append(
-                f"No worker is taking what is due: a notice has been ready for "
-                f"{_duration(self.longest_due or 0)}. Start `receivers outbox work`."
-            )
+        problems = [] if self.working else self._why_nothing_goes_out()
         if self.overdue:
             problems.append(
-                f"Overdue: {counted(self.overdue, 'notice')}. `receivers outbox list` shows why."
+                f"Overdue: {counted(self.overdue, 'callback')}. `receivers outbox list` shows why."
             )
         if self.dead:
             problems.append(
-                f"Dead: {counted(self.dead, 'notice')}. `receivers outbox list` shows why. "
+                f"Dead: {counted(self.dead, 'callback')}. `receivers outbox list` shows why. "
                 "Mend the cause, and then run `receivers outbox resend --dead`."
             )
         return problems
 
+    def _why_nothing_goes_out(self) -> list[str]:
+        if self.alive:
+            return list(map(_trouble, self.alive))
+        if self.unrecorded_trouble:
+            return [f"No callback can go out. {printable(self.unrecorded_trouble)}"]
+        if not self.workers:
+            return ["No worker is running. Start `receivers outbox work`."]
+        last = self.workers[0]
+        trouble = "" if last.is_working else f" Its trouble was: {last.last_trouble}."
+        silence = f"No worker has reported for {_duration(last.silent_for)}."
+        advice = "Start `receivers outbox work`, or read its log if it is running."
+        return [printable(f"{silence} The last was on {last.name}.{trouble} {advice}")]
 
-def write_metrics(health: Health | None, file: Path) -> None:
-    """Replace the file in one step. `health` is None if the database could not be read."""
-    from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
 
-    registry = CollectorRegistry()
-
-    def gauge(name: str, meaning: str, value: float) -> None:
-        Gauge(f"receivers_outbox_{name}", meaning, registry=registry).set(value)
-
-    gauge("healthy", "1 if `status` exited 0.", health is not None and not health.problems)
-    gauge("checked_timestamp_seconds", "When `status` ran.", time.time())
+def gauges(health: Health | None) -> Iterator[Gauge]:
+    """`health` is None if the database could not be read."""
+    yield Gauge("healthy", "1 if `status` exited 0.", health is not None and not health.problems)
+    yield Gauge("checked_timestamp_seconds", "When `status` ran.", time.time())
     if health:
-        gauge("pending", "Notices that are waiting or being retried.", health.pending)
-        gauge("overdue", "Pending notices that have waited too long.", health.overdue)
-        gauge("dead", "Notices that need an operator.", health.dead)
-        gauge("oldest_age_seconds", "The age of the oldest pending notice.", health.oldest or 0)
-        gauge("unattended", "1 if no worker is taking what is due.", health.is_unattended)
-    if file.exists() and not file.is_file():  # The rename would replace a device or a pipe.
-        raise SetupError(f"{quote(str(file))} cannot take the metrics: it is not a regular file.")
-    try:
-        write_to_textfile(str(file.resolve()), registry)
-    except OSError as error:
-        raise SetupError(f"{quote(str(file))} cannot be written: {error.strerror}.") from None
+        yield Gauge("pending", "Callbacks that are waiting or being retried.", health.pending)
+        yield Gauge("overdue", "Pending callbacks that have waited too long.", health.overdue)
+        yield Gauge("dead", "Callbacks that need an operator.", health.dead)
+        yield Gauge("oldest_age_seconds", "The oldest pending callback's age.", health.oldest or 0)
+        yield Gauge("unattended", "1 if no worker is able to deliver.", not health.working)
+
+
+def _trouble(worker: "Worker") -> str:
+    return printable(f"The worker on {worker.name} is running, but fails: {worker.last_trouble}")
 
 
 def _duration(seconds: float) -> str:

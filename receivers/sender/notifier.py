@@ -6,34 +6,40 @@ from collections.abc import Mapping
 
 from receivers.contract.notice import Ending, body
 from receivers.contract.rules import DIAGNOSTIC_FIELDS
-from receivers.sender.urls import masked
 from receivers.support.text import quote
+from receivers.support.tokens import redact_everywhere
+
+TASK_STATES = ("done", "failed", "cancelled")
+UNKNOWN = "unknown"
 
 # In bytes of JSON. Together they keep a body under 64 KiB, with room for the ids.
 _SUMMARY_BYTES = 56 * 1024
 _WORD_BYTES = 1024
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
-def is_due(ending: Ending) -> bool:
-    if ending.state not in ("done", "failed", "cancelled"):
+def is_due(state: object) -> bool:
+    if state not in TASK_STATES:
         # To take `canceled` for a success would lose the notice without a word.
-        raise ValueError(f"The state must be done, failed or cancelled, not {quote(ending.state)}.")
+        raise ValueError(f"The state must be done, failed or cancelled, not {quote(state)}.")
     # send-on-task-state, silent-on-success: the task's state decides, and never the job's.
     # never-suppress: there is no other condition, because the receiver ignores a duplicate.
-    return ending.state != "done"
+    return state != "done"
 
 
 def notice(ending: Ending, caller_run_id: str | None, token: str) -> dict[str, str | None]:
-    fields = {name: _text(value) for name, value in body(ending, caller_run_id).items()}
-    # diagnostics: a cancel often has no summary. If the event is unknown too, we make none up.
-    if (event := fields["terminal_event_type"]) and not (fields["terminal_summary"] or "").strip():
-        fields["terminal_summary"] = f"The task ended {fields['state']} on {event}."
+    fields = body(ending, caller_run_id)
     for name in DIAGNOSTIC_FIELDS:
-        if text := fields[name]:
-            limit = _SUMMARY_BYTES if name == "terminal_summary" else _WORD_BYTES
-            # no-secrets: a stack trace may quote a request. Mask first, or a cut could split it.
-            fields[name] = _shortened(masked(storable(text), token), limit)
+        fields[name] = diagnostic(name, fields[name], token)
     return fields
+
+
+def diagnostic(name: str, text: str | None, token: str) -> str:
+    if not text or text.isspace():
+        return UNKNOWN  # diagnostics: each must be non-empty text.
+    limit = _SUMMARY_BYTES if name == "terminal_summary" else _WORD_BYTES
+    # no-secrets: a stack trace may quote a request. Mask first, or a cut could split the token.
+    return _shortened(redact_everywhere(storable(text), token), limit)
 
 
 def encode(fields: Mapping[str, object]) -> str:
@@ -42,18 +48,13 @@ def encode(fields: Mapping[str, object]) -> str:
 
 def storable(text: str) -> str:
     """PostgreSQL refuses NUL and half an emoji, whether it is our database or the receiver's."""
-    return re.sub(r"[\x00\ud800-\udfff]", "\ufffd", text)
-
-
-def _text(value: object) -> str | None:
-    """A host may hand us a UUID as an id, or an exception as a summary."""
-    if isinstance(value, str):
-        return str.__str__(value)  # For a member of an Enum, this gives its value.
-    return None if value is None else str(value)
+    return _UNSTORABLE.sub("\ufffd", text)
 
 
 def _shortened(text: str, limit: int) -> str:
     """Keep both ends: a log starts with what was tried, and ends with what went wrong."""
+    if len(text) * 12 < limit:  # In JSON, no character takes more than 12 bytes.
+        return text
     short, kept = text, min(len(text), limit) // 2
     while len(short) > limit or len(json.dumps(short)) > limit:
         kept = kept * 9 // 10

@@ -16,10 +16,10 @@ from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.contract.story import Caller, CrashPoint
 from receivers.sender import delivery
 from receivers.sender.courier import Courier
-from receivers.sender.delivery import Poster
+from receivers.sender.database import Database
+from receivers.sender.delivery import Poster, Reply
 from receivers.sender.outbox import Outbox
 from receivers.sender.retries import Policy, Undelivered
-from receivers.sender.store import Store
 
 _SECONDS_TO_SEND = 0.5  # By then a request has reached the receiver, which holds its reply back.
 
@@ -45,10 +45,10 @@ def end_tasks(
                     token=caller.token,
                     caller_run_id=caller.caller_run_id,
                 )
-        store = Store(engine)
-        if crash and _work_until_killed(store, policy, crash):
+        database = Database(engine)
+        if crash and _work_until_killed(database, policy, crash):
             log(f"The courier was killed ({crash}).")
-        _drain(store, Poster(policy))
+        _drain(database, Poster(policy))
 
 
 def _engine(file: Path) -> Engine:
@@ -59,12 +59,11 @@ def _engine(file: Path) -> Engine:
     return engine
 
 
-def _drain(store: Store, poster: Poster) -> None:
-    courier = Courier(store, poster)
-    delivery.run(courier.run(stopped=lambda: courier.is_idle))
+def _drain(database: Database, poster: Poster) -> None:
+    delivery.run(Courier(database, poster).deliver_all())
 
 
-def _work_until_killed(store: Store, policy: Policy, crash: CrashPoint) -> bool:
+def _work_until_killed(database: Database, policy: Policy, crash: CrashPoint) -> bool:
     """Work in a child process. False if it finished before it came to the point `crash`."""
     if child := os.fork():
         return os.WIFSIGNALED(os.waitpid(child, 0)[1])
@@ -72,7 +71,7 @@ def _work_until_killed(store: Store, policy: Policy, crash: CrashPoint) -> bool:
         if crash == "before-send":
             _die()
         # The next worker has to wait for this one's lease, which follows from its timeout.
-        _drain(store, _DoomedPoster(replace(policy, timeout=1.2 * _SECONDS_TO_SEND), crash))
+        _drain(database, _DoomedPoster(replace(policy, timeout=1.2 * _SECONDS_TO_SEND), crash))
     finally:
         os._exit(0)
 
@@ -82,7 +81,7 @@ class _DoomedPoster(Poster):
         super().__init__(policy)
         self._crash = crash
 
-    async def attempt(self, url: str, token: str, data: str) -> bytes:
+    async def attempt(self, url: str, token: str, data: str) -> Reply:
         later = asyncio.get_running_loop().call_later
         if self._crash == "during-send":
             later(_SECONDS_TO_SEND, _die)

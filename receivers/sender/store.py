@@ -1,130 +1,39 @@
-"""An outbox in its database: what a worker and an operator read and change there."""
+"""What an operator reads and changes in an outbox."""
 
-import os
-import secrets
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import islice
-from pathlib import Path
-from typing import NamedTuple, Self
+from collections.abc import Collection, Iterator
+from itertools import starmap
+from typing import Any, Literal, Self
 
-from sqlalchemy import (
-    URL,
-    ColumnElement,
-    Connection,
-    Delete,
-    Double,
-    Engine,
-    Integer,
-    MetaData,
-    Update,
-    bindparam,
-    create_engine,
-    func,
-    inspect,
-    make_url,
-    select,
-)
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy import URL, ColumnElement, Delete, Engine, Update, func, select, true
 
 from receivers.contract.notice import Ending
-from receivers.sender import urls
+from receivers.sender import heartbeat, rows, urls
+from receivers.sender.callback import Callback, key
+from receivers.sender.database import Database
 from receivers.sender.health import OVERDUE_SECONDS, Health
+from receivers.sender.intake import Plan, Row
 from receivers.sender.notifier import storable
-from receivers.sender.outbox import TABLE, Enqueued, Outbox, clock
-from receivers.support.errors import SetupError
-from receivers.support.text import printable, quote
-
-_PAGE = 1000
-# With these, a server that has gone away without a word is noticed within 20 s.
-_LIBPQ_DEFAULTS = {
-    "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "5"),
-    "keepalives_idle": "10",
-    "keepalives_interval": "3",
-    "keepalives_count": "3",
-    "tcp_user_timeout": "20000",
-    "client_encoding": "UTF8",
-}
-# Each lasts for one transaction, so it is safe behind PgBouncer and on the host's own engine.
-_WORKER_SETTINGS = {
-    "lock_timeout": "5s",
-    "idle_in_transaction_session_timeout": "20s",  # A frozen worker must not keep its row locks.
-    "synchronous_commit": "off",  # If a crash undoes a worker's write, a notice is only repeated.
-    # A queue's statistics are always out of date, and a plan that trusts them reads the backlog.
-    "enable_seqscan": "off",
-    "enable_bitmapscan": "off",
-    "enable_sort": "off",
-    "jit": "off",
-}
-_OVERWRITE_DELETED = "PRAGMA secure_delete = ON"  # Or the token would stay in SQLite's file.
-_WORKER_SETUP = {
-    "postgresql": "SELECT "
-    + ", ".join(f"set_config('{name}', '{to}', true)" for name, to in _WORKER_SETTINGS.items()),
-    "sqlite": _OVERWRITE_DELETED,
-}
-
-
-class DatabaseTrouble(SetupError):
-    """The outbox's database cannot be reached, or refused a statement."""
-
-
-class Claimed(NamedTuple):
-    """A notice that a worker holds."""
-
-    task_id: str
-    destination: str
-    url: str
-    token: str
-    body: str
-    lease: str
-    attempts: int  # This one included.
-    elapsed: float  # The seconds since its first attempt.
-
-
-class Outcome(NamedTuple):
-    notice: Claimed
-    error: str | None = None  # None if it was delivered.
-    wait: float | None = None  # After an error, None makes the notice dead.
-
-
-class Listed(NamedTuple):
-    """A notice as an operator may see it."""
-
-    task_id: str
-    url: str
-    created_at: float
-    due_at: float | None
-    attempts: int
-    last_error: str | None
+from receivers.sender.queue import Queue
+from receivers.sender.tables import Now
 
 
 def open_outbox(database: str | URL | Engine, *, schema: str | None = None) -> "Store":
     """Open an outbox that exists already. Raises `SetupError`, whose message is one line."""
-    is_ours = not isinstance(database, Engine)
-    store = Store(database if isinstance(database, Engine) else _engine(database), schema, is_ours)
+    store = Store(Database(database, schema))
     try:
-        store.check()
-    except SetupError:
+        store.database.verify()
+    except BaseException:
         store.close()
         raise
     return store
 
 
 class Store:
-    """Each method is one short transaction, and may raise `DatabaseTrouble`."""
+    """Each method may raise `DatabaseTrouble`. None holds a lock while its caller works."""
 
-    def __init__(
-        self, engine: Engine, schema: str | None = None, owns_engine: bool = False
-    ) -> None:
-        self.name = _shown(engine.url)
-        self._owns_engine = owns_engine
-        self._outbox = Outbox(MetaData(schema=schema))
-        self._table, self._now = self._outbox.table, clock(engine.dialect.name)
-        if engine.dialect.name == "postgresql":  # At a stricter level, workers fail one another.
-            engine = engine.execution_options(isolation_level="READ COMMITTED")
-        self._engine = engine
-        self._prepare()
+    def __init__(self, database: Database) -> None:
+        self.database, self._tables = database, database.tables
+        self._rows, self._queue = rows.Rows(database), Queue(database)
 
     def __enter__(self) -> Self:
         return self
@@ -133,240 +42,135 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        if self._owns_engine:
-            self._engine.dispose()
+        self.database.disconnect()
 
-    def check(self) -> None:
-        with self.transaction() as connection:
-            found = inspect(connection)
-            if not found.has_table(TABLE, self._table.schema):
-                for schema in found.get_schema_names():
-                    if found.has_table(TABLE, schema):
-                        raise SetupError(
-                            f"The database {self.name} has its outbox table in the schema "
-                            f"{quote(schema)}. Name it with --schema, or put it on the search_path."
-                        )
-                raise _no_table(self.name)
-            connection.execute(select(self._table).limit(0))
-            if connection.dialect.name == "postgresql":
-                encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
-                if encoding not in ("UTF8", "SQL_ASCII"):
-                    raise SetupError(
-                        f"The database {self.name} has the encoding {encoding}, which cannot hold "
-                        "every receiver's error message. The outbox needs UTF8."
+    # Reading. Rows that no worker has taken in are shown as a worker would take them.
+
+    def undelivered(self) -> Iterator[Callback]:
+        """A callback only moves towards the queue, so reading that last misses none."""
+        old, queue = self._tables.first_format, self._tables.queue
+        yield from map(rows.from_first_format, self._pages(self._rows.first_format, old.c.task_id))
+        replaced = set[int]()
+        for plan in self._plans():
+            replaced |= plan.replaced
+            yield from (each for each in plan.added if each.kind != "done")
+        queued = starmap(Callback, self._pages(self._rows.summaries, queue.c.id))
+        yield from (each for each in queued if each.id not in replaced)
+
+    def of_task(self, task_id: str) -> list[Callback]:
+        """All that the outbox knows of a task, the oldest first."""
+        task_id, old = storable(task_id), self._tables.first_format
+        with self.database.transaction(writes=False) as connection:
+            query = self._rows.first_format.where(old.c.task_id == task_id)
+            found = list(map(rows.from_first_format, connection.execute(query)))
+        replaced = set[int]()
+        for plan in self._plans(self._tables.intake.c.task_id == task_id):
+            replaced |= plan.replaced
+            found += plan.added
+        with self.database.transaction(writes=False) as connection:
+            found += (c for c in self._rows.of_task(connection, task_id) if c.id not in replaced)
+        return sorted(found, key=lambda callback: callback.created_at)
+
+    def health(self, overdue_after: float = OVERDUE_SECONDS) -> Health:
+        self.database.verify(is_primary=True)
+        intake, queue, _, _, old = self._tables
+        is_sent = intake.c.body.is_not(None) | intake.c.state.is_distinct_from("done")
+        parts = [
+            (intake, is_sent, ~true()),
+            *((each, each.c.due_at.is_not(None), each.c.due_at.is_(None)) for each in (old, queue)),
+        ]
+        with self.database.transaction(writes=False) as connection:
+            counts = [
+                connection.execute(
+                    select(
+                        func.count().filter(is_pending),
+                        func.count().filter(is_dead),
+                        func.count().filter(is_pending, age >= overdue_after),
+                        func.max(age).filter(is_pending),
                     )
+                ).one()
+                for table, is_pending, is_dead in parts
+                for age in [Now() - rows.seconds(table.c.created_at)]
+            ]
+        pending, dead, overdue, ages = zip(*counts, strict=True)
+        oldest = max((age for age in ages if age is not None), default=None)
+        found = Health(sum(pending), sum(dead), sum(overdue), oldest, heartbeat.read(self.database))
+        if found.alive:
+            return found
+        return found._replace(unrecorded_trouble=heartbeat.unrecorded_trouble(self.database))
 
-    @contextmanager
-    def transaction(self) -> Iterator[Connection]:
-        try:
-            with self._engine.begin() as connection:
-                yield connection
-        except SQLAlchemyError as error:
-            # The driver's own first line has neither the statement nor its parameters.
-            cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
-            raise DatabaseTrouble(printable(f"The database {self.name} failed: {cause}")) from None
-
-    def enqueue(
-        self, ending: Ending, *, url: str, token: str, caller_run_id: str | None = None
-    ) -> Enqueued:
-        """`Outbox.enqueue` in a transaction of its own, for a task that ended long ago."""
-        with self.transaction() as connection:
-            return self._outbox.enqueue(
-                connection, ending, url=url, token=token, caller_run_id=caller_run_id
-            )
-
-    # For a worker.
-
-    def destinations(self) -> dict[str, float]:
-        """Each destination that has a pending notice, and the seconds until its first is due."""
-        with self._working() as connection:
-            rows = connection.execute(self._survey)
-            return {row.destination: row.wait for row in rows if row.wait is not None}
-
-    def exchange(
-        self, outcomes: Iterable[Outcome], wanted: Mapping[str, int], lease_seconds: float
-    ) -> list[Claimed]:
-        """Record how attempts ended, and take up to so many due notices for each destination."""
-        delivered, failed, claimed = defaultdict(list), [], list[Claimed]()
-        for notice, error, wait in outcomes:
-            if error is None:
-                delivered[notice.lease].append(notice.task_id)
-            else:
-                failed.append(dict(id=notice.task_id, held=notice.lease, why=error, wait=wait))
-        terms = {"held": secrets.token_hex(8), "seconds": lease_seconds}
-        with self._working() as connection:
-            for lease, task_ids in delivered.items():
-                connection.execute(self._erase, {"held": lease, "ids": task_ids})
-            if failed:
-                connection.execute(self._postpone, failed)
-            for destination, most in wanted.items():
-                rows = connection.execute(self._claim, terms | {"to": destination, "most": most})
-                claimed += map(Claimed._make, rows.all())
-        return claimed
-
-    @contextmanager
-    def _working(self) -> Iterator[Connection]:
-        with self.transaction() as connection:
-            connection.exec_driver_sql(_WORKER_SETUP[connection.dialect.name])
-            yield connection
-
-    def _prepare(self) -> None:
-        """Build a worker's statements once. None of them reads more as the backlog grows."""
-        table, row, now = self._table, self._table.c, self._now
-
-        # Hop along the index from each destination to the next. With `min` in place of
-        # ORDER BY and LIMIT, PostgreSQL may choose to read the whole index.
-        first = select(row.destination).order_by(row.destination).limit(1)
-        hops = select(first.scalar_subquery().label("destination")).cte("hops", recursive=True)
-        following = first.where(row.destination > hops.c.destination).scalar_subquery()
-        hops = hops.union_all(select(following).where(hops.c.destination.is_not(None)))
-        soonest = (
-            select(row.due_at - now)
-            .where(row.destination == hops.c.destination, row.due_at.is_not(None))
-            .order_by(row.due_at)
-            .limit(1)
-        )
-        self._survey = select(hops.c.destination, soonest.scalar_subquery().label("wait"))
-
-        due = (
-            select(row.task_id)
-            .where(row.destination == bindparam("to"), row.due_at <= now)
-            .order_by(row.due_at)
-            .limit(bindparam("most", type_=Integer))
-            .with_for_update(skip_locked=True)  # SQLite has one writer, and leaves this out.
-            .correlate(None)
-        )
-        is_chosen: ColumnElement[bool] = row.task_id.in_(due)
-        if self._engine.dialect.name == "postgresql":  # It would plan IN as a join with every row.
-            is_chosen = row.task_id == func.any(func.array(due.scalar_subquery()))
-        self._claim = (
-            table.update()
-            .where(is_chosen)
-            .values(
-                lease=bindparam("held"),
-                due_at=now + bindparam("seconds", type_=Double),
-                attempts=row.attempts + 1,
-                first_attempt_at=func.coalesce(row.first_attempt_at, now),
-                last_attempt_at=now,
-            )
-            .returning(*row[Claimed._fields[:-1]], now - row.first_attempt_at)
-        )
-
-        # A worker whose lease has passed to another changes nothing.
-        still_held = row.lease == bindparam("held")
-        self._erase = table.delete().where(still_held, row.task_id.in_(bindparam("ids")))
-        self._postpone = (
-            table.update()
-            .where(still_held, row.task_id == bindparam("id"))
-            .values(
-                lease=None,
-                last_error=bindparam("why"),
-                due_at=now + bindparam("wait", type_=Double),
-            )
-        )
-
-    # For an operator.
-
-    def notices(self) -> Iterator[Listed]:
-        """Every undelivered notice. It is read in pages, so a slow reader holds no lock."""
-        row = self._table.c
-        first = query = select(*row[Listed._fields], row.token).order_by(row.task_id).limit(_PAGE)
+    def _plans(self, *conditions: ColumnElement[bool]) -> Iterator[Plan]:
+        further: list[ColumnElement[bool]] = []
         while True:
-            with self.transaction() as connection:
-                page = connection.execute(query).all()
-            if not page:
+            with self.database.transaction(writes=False) as connection:
+                page, has_more = self._rows.intake_page(connection, *conditions, *further)
+                plan = Plan(self._rows.known(connection, page), rows.now(connection))
+            for row in page:
+                plan.take(row)
+            yield plan
+            if not (has_more and page):
                 return
-            for *fields, token in page:
-                notice = Listed._make(fields)
-                yield notice._replace(url=urls.shown(notice.url, token))
-            query = first.where(row.task_id > page[-1].task_id)
+            further = [self._tables.intake.c.id > page[-1].id]
+
+    def _pages(self, query: rows.Query, order: ColumnElement[Any]) -> Iterator[Any]:
+        first = query = query.add_columns(order.label("page_key")).order_by(order).limit(rows.PAGE)
+        while True:
+            with self.database.transaction(writes=False) as connection:
+                page = connection.execute(query).all()
+            yield from (row[:-1] for row in page)
+            if len(page) < rows.PAGE:
+                return
+            query = first.where(order > page[-1][-1])
+
+    # Changing. Each takes the intake in first, so that it reaches every callback.
 
     def resend(
         self, task_ids: Collection[str] = (), *, dead: bool = False, host: str | None = None
-    ) -> set[str]:
-        """Make the notices that meet every given condition due. Returns their task ids."""
-        row = self._table.c
-        update = self._table.update().values(due_at=self._now, lease=None, first_attempt_at=None)
-        with self.transaction() as connection:
-            if dead:
-                update = update.where(row.due_at.is_(None))
-            if host is not None:
-                known = connection.scalars(select(row.destination).distinct())
-                named = [each for each in known if urls.names(host, each)]
-                update = update.where(row.destination.in_(named))
-            updates = [update.where(chosen) for chosen in self._chosen(task_ids)] or [update]
-            return self._change(connection, updates)
+    ) -> list[str]:
+        """Make the callbacks that meet every given condition due. Returns the task id of each."""
+        update = self._tables.queue.update().values(due_at=Now(), lease=None, first_attempt_at=None)
+        return self._change(update, task_ids, dead, host)
 
-    def drop(self, task_ids: Collection[str]) -> set[str]:
-        """Remove these tasks' notices. Returns the ids of the tasks that had one."""
-        with self.transaction() as connection:
-            if connection.dialect.name == "sqlite":
-                connection.exec_driver_sql(_OVERWRITE_DELETED)
-            return self._change(connection, map(self._table.delete().where, self._chosen(task_ids)))
+    def drop(
+        self, task_ids: Collection[str] = (), *, dead: bool = False, host: str | None = None
+    ) -> list[str]:
+        """Like `resend`, but removes the callbacks."""
+        return self._change(self._tables.queue.delete(), task_ids, dead, host)
 
-    def health(self, overdue_after: float = OVERDUE_SECONDS) -> Health:
-        row, now = self._table.c, self._now
-        is_pending = row.due_at.is_not(None)
-        query = select(
-            func.count().filter(is_pending),
-            func.count().filter(~is_pending),
-            func.count().filter(is_pending, row.created_at <= now - overdue_after),
-            func.count().filter(row.lease.is_not(None), row.due_at > now),
-            now - func.min(row.created_at).filter(is_pending),
-            now - func.min(row.due_at).filter(row.due_at <= now),
-            now - func.max(row.last_attempt_at),
-        )
-        with self.transaction() as connection:
-            return Health._make(connection.execute(query).one())
+    def repair(
+        self, ending: Ending, *, url: str, token: str, caller_run_id: str | None = None
+    ) -> Literal["queued", "dead"]:
+        """Have a run's notice sent now, even if it is dead or was delivered before.
 
-    def _chosen(self, task_ids: Iterable[str]) -> Iterator[ColumnElement[bool]]:
-        """One condition for each page of ids, since a statement takes only so many parameters."""
-        left = map(storable, task_ids)
-        while page := list(islice(left, _PAGE)):
-            yield self._table.c.task_id.in_(page)
+        The notice keeps the diagnostics of its first ending, if the outbox has one. Give
+        `caller_run_id` only if it is the task's one run.
+        """
+        values = vars(ending) | {"url": url, "token": token, "caller_run_id": caller_run_id}
+        texts: dict[str, Any] = {name: storable(text or "") for name, text in values.items()}
+        self._queue.take_in_all()
+        notice = self._queue.repair(Row(id=0, created_at=rows.LATEST_TIME, **texts))
+        return "dead" if notice.state == "dead" else "queued"
 
-    def _change(self, connection: Connection, statements: Iterable[Update | Delete]) -> set[str]:
-        changes = (each.returning(self._table.c.task_id) for each in statements)
-        return {task_id for change in changes for task_id in connection.scalars(change)}
-
-
-def _engine(address: str | URL) -> Engine:
-    try:
-        url = make_url(address)
-    except (ArgumentError, ValueError):
-        url = URL.create("unreadable")  # The address is not shown, as it may hold a password.
-    if "@" in (url.host or ""):  # Otherwise a part of the password would be shown as the host.
-        raise SetupError("In the database's URL, write each @ of the password as %40.")
-    options = {}
-    if url.get_backend_name() == "sqlite":
-        url = url.set(drivername="sqlite")
-        if not Path(url.database or "").is_file():  # To connect would create an empty one.
-            raise _no_table(_shown(url), "does not exist, so it ")
-    elif url.get_backend_name() in ("postgresql", "postgres"):
-        url = url.set(drivername="postgresql+psycopg", query={**_LIBPQ_DEFAULTS, **url.query})
-        options = {"prepare_threshold": None}  # PgBouncer may not keep a prepared statement.
-    else:
-        raise SetupError(
-            "The outbox's database must be a URL like postgresql://user@host/name or "
-            "sqlite:///platform.db."
-        )
-    try:
-        return create_engine(url, connect_args=options, hide_parameters=True)
-    except ImportError:
-        raise SetupError(
-            "PostgreSQL needs the postgres extra (psycopg 3). Install callback-receivers[postgres]."
-        ) from None
-    except (ArgumentError, TypeError, ValueError) as error:
-        raise SetupError(printable(f"An option in the database's URL is wrong: {error}")) from None
-
-
-def _shown(url: URL) -> str:
-    return printable(url.set(drivername=url.get_backend_name(), query={}).render_as_string())
-
-
-def _no_table(database: str, why: str = "") -> SetupError:
-    return SetupError(
-        f"The database {database} {why}has no outbox table ({TABLE}). To create it, call "
-        "receivers.sender.Outbox(metadata) in your platform, and then run "
-        "metadata.create_all(engine) or an Alembic migration."
-    )
+    def _change(
+        self, change: Update | Delete, task_ids: Collection[str], dead: bool, host: str | None
+    ) -> list[str]:
+        self._queue.take_in_all()
+        row, named = self._tables.queue.c, set(map(storable, task_ids))
+        query = select(rows.text(row.task_id), rows.text(row.destination), row.id)
+        if dead:
+            query, change = query.where(row.due_at.is_(None)), change.where(row.due_at.is_(None))
+        if named:
+            tasks = self._rows.listed(map(key, named))
+            query = query.where(self._rows.among(row.task_key, "tasks")).params(tasks=tasks)
+        chosen = [
+            id
+            for task_id, destination, id in self._pages(query, row.id)
+            if (task_id in named or not named) and (host is None or urls.names(host, destination))
+        ]
+        change = change.where(self._rows.among(row.id, "ids")).returning(rows.text(row.task_id))
+        changed: list[str] = []
+        for start in range(0, len(chosen), rows.PAGE):
+            with self.database.transaction() as connection:
+                ids = self._rows.listed(chosen[start : start + rows.PAGE])
+                changed += connection.scalars(change, {"ids": ids})
+        return changed

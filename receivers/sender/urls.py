@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from receivers.support.errors import SetupError
 from receivers.support.text import cut, printable, quote
-from receivers.support.tokens import HIDDEN, redact
+from receivers.support.tokens import redact, redact_everywhere
 
 MAX_LENGTH = 16 * 1024  # Of a URL, and of a token. Web servers refuse longer ones.
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -85,21 +85,21 @@ def shown(url: str, token: str) -> str:
         return "(a URL that may hold a password)"
     without_query = re.split(r"[?#]", url, maxsplit=1)[0]
     without_password = re.sub(r"\A([^/]*//)?[^/]*@", r"\1", without_query)
-    return printable(cut(masked(without_password, token), 300))
+    return printable(cut(redact_everywhere(without_password, token), 300))
 
 
-def masked(text: str, token: str) -> str:
-    """We hold the real token, so we hide it even inside a word, unless it is very short."""
-    return redact(text.replace(token, HIDDEN) if len(token) > 5 else text, token)
+def without_query(text: str, url: str) -> str:
+    query = url.partition("?")[2].partition("#")[0]
+    return text.replace(f"?{query}", "") if query else text
 
 
 def without_secrets(text: str, url: str, token: str) -> str:
     """A reply or an error may quote the request, and a query may hold a signature."""
     if query := url.partition("?")[2].partition("#")[0]:
-        text = text.replace(f"?{query}", "")
+        text = without_query(text, url)
         values = [pair.partition("=")[2] or pair for pair in query.split("&")]
         text = redact(text, *values, *map(unquote, values))
-    return masked(text, token)
+    return redact_everywhere(text, token)
 
 
 def _origin(url: str) -> str:

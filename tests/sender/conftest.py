@@ -3,6 +3,7 @@ import os
 import pytest
 
 from receivers.sender import open_outbox
+from receivers.sender.queue import Queue
 from tests.sender.hosts import Host, Receiver
 
 
@@ -25,6 +26,12 @@ def host(database):
 def store(host):
     with open_outbox(host.url) as store:
         yield store
+
+
+@pytest.fixture
+def queue(store):
+    """A worker's side of the database, with no worker."""
+    return Queue(store.database)
 
 
 @pytest.fixture

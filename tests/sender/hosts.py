@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-from sqlalchemy import Column, MetaData, Table, Text, create_engine
+from sqlalchemy import Column, MetaData, Table, Text, create_engine, text
 
-from receivers.sender import Ending, Outbox, Policy, work
+from receivers.sender import Ending, Outbox, Policy, tables, work
 
 TOKEN = "the-runs-own-token"
 QUICK = Policy(timeout=20, first_wait=0.05, longest_wait=0.2, poll=0.05)
@@ -20,27 +20,52 @@ def failed(task_id="task_1", **fields):
     return Ending(**{"task_id": task_id, "state": "failed"} | fields)
 
 
+def row(task_id="task_1", url="http://mai.example/runs/1", **columns):
+    """A row for the intake, whose notice is due at once."""
+    defaults = {"state": "failed", "token": TOKEN, "runner_status": "failed"}
+    return defaults | {"task_id": task_id, "url": url} | columns
+
+
+def many(count, prefix="task"):
+    return [f"{prefix}_{number:03}" for number in range(count)]
+
+
 class Host:
     def __init__(self, url, schema=None):
         self.url, self.metadata = url, MetaData(schema=schema)
         self.engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
         self.tasks = Table("tasks", self.metadata, Column("id", Text, primary_key=True))
-        self.outbox = Outbox(self.metadata)
+        self.outbox, self.tables = Outbox(self.metadata), tables.define(self.metadata)
 
-    def fail(self, url, *task_ids, token=TOKEN):
+    def execute(self, statement, parameters=None):
         with self.engine.begin() as connection:
-            for task_id in task_ids or ["task_1"]:
-                self.outbox.enqueue(connection, failed(task_id), url=url, token=token)
+            result = connection.execute(
+                text(statement) if isinstance(statement, str) else statement, parameters
+            )
+            return result.all() if result.returns_rows else None
 
-    def rows(self):
-        with self.engine.connect() as connection:
-            return connection.execute(self.outbox.table.select().order_by("task_id")).all()
+    def insert(self, *rows):
+        with self.engine.begin() as connection:
+            for each in rows:
+                connection.execute(self.tables.intake.insert(), each)
+
+    def fail(self, url, *task_ids, **columns):
+        rows = [row(task_id, url, **columns) for task_id in task_ids or ["task_1"]]
+        self.execute(self.tables.intake.insert(), rows)
+
+    def rows(self, table="queue"):
+        return self.execute(getattr(self.tables, table).select().order_by("task_id"))
+
+    def dead(self):
+        return [each for each in self.rows() if each.due_at is None]
+
+    def is_empty(self):
+        return not (self.rows("first_format") or self.rows("intake") or self.rows())
 
     def pass_time(self, seconds):
-        table = self.outbox.table
-        times = {column: column - seconds for column in table.c if column.name.endswith("_at")}
-        with self.engine.begin() as connection:
-            connection.execute(table.update().values(times))
+        for table in self.tables:
+            times = {column: column - seconds for column in table.c if column.name.endswith("_at")}
+            self.execute(table.update().values(times))
 
     @contextmanager
     def working(self, database=None, policy=QUICK, **options):
@@ -61,10 +86,15 @@ class Request(NamedTuple):
     headers: dict
     body: bytes
     at: float
+    port: int  # The sender's, which tells its connections apart.
 
     @property
     def task_id(self):
-        return json.loads(self.body)["task_id"]
+        return self.json["task_id"]
+
+    @property
+    def json(self):
+        return json.loads(self.body)
 
 
 def answer(status, body=b"", **headers):
@@ -78,7 +108,7 @@ def answer(status, body=b"", **headers):
     return reply
 
 
-def mute(handler):
+def unresponsive(handler):
     select.select([handler.connection], [], [], 60)  # until the sender hangs up
     hang_up(handler)
 
@@ -125,7 +155,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         replies = self.server.replies
         reply = replies.pop(0) if len(replies) > 1 else replies[0]
-        self.server.requests.append(Request(self.path, dict(self.headers), body, time.time()))
+        self.server.requests.append(
+            Request(self.path, dict(self.headers), body, time.time(), self.client_address[1])
+        )
         reply(self)
 
     do_CONNECT = do_POST

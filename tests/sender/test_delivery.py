@@ -1,19 +1,22 @@
 """Single attempts and `deliver`, over real sockets."""
 
+import asyncio
 import socket
 import ssl
 import subprocess
 import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from receivers.sender import Policy, delivery, urls
+from receivers.sender import Policy, connections, delivery, urls
 from receivers.sender.delivery import MAX_REPLY, Poster, deliver
 from receivers.sender.retries import Undelivered
 from receivers.support.errors import SetupError
 from tests.helpers import free_port
-from tests.sender.hosts import QUICK, TOKEN, answer, endless, hang_up, mute
+from tests.sender.hosts import QUICK, TOKEN, answer, endless, hang_up, unresponsive
 
 IMPATIENT = Policy(timeout=0.3)
 
@@ -21,7 +24,7 @@ IMPATIENT = Policy(timeout=0.3)
 def attempt(url, policy=QUICK, **options):
     async def once():
         async with Poster(policy, **options) as poster:
-            return await poster.attempt(url, TOKEN, "{}")
+            return (await poster.attempt(url, TOKEN, "{}")).content
 
     return delivery.run(once())
 
@@ -51,6 +54,8 @@ def test_the_request(receiver, target):
         (answer(429), True, "429"),
         (answer(409, b'{"code": "mismatch", "detail": "No."}'), True, "409 mismatch: No."),
         (answer(400, b"[" * 5000), False, "400"),
+        *((answer(status), False, str(status)) for status in (410, 413, 415, 422)),
+        *((answer(status), True, str(status)) for status in (301, 401, 403, 404, 405, 407)),
         (answer(307, Location="/moved?sig=1"), True, 'redirect to "/moved" was not followed'),
         (hang_up, True, "closed the connection"),
         (endless(b"220 mail\r\n\r\n", b"", 0.01), True, "not HTTP"),
@@ -66,6 +71,63 @@ def test_a_long_header_does_not_hide_an_acceptance(receiver):
     assert attempt(receiver(answer(200, b"thanks", Link="x" * 20_000)).url) == b"thanks"
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.1 204 No Content\r\nContent-Length: 2\r\n\r\n{}",
+        b"HTTP/1.1 204 No Content\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nlonger",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nshort",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nnot a size\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 2\r\n\r\n{}",
+    ],
+)
+def test_a_2xx_counts_even_if_its_body_is_broken(receiver, reply):
+    def send(handler):
+        handler.wfile.write(reply)
+        hang_up(handler)
+
+    mai = receiver(send)
+    attempt(mai.url)
+    assert len(mai.requests) == 1
+
+
+class TestConnections:
+    def post(self, *urls, after_each=lambda: None):
+        async def one_by_one():
+            async with Poster(QUICK) as poster:
+                for url in urls:
+                    with suppress(Undelivered):
+                        await poster.attempt(url, TOKEN, "{}")
+                    await asyncio.sleep(0.01)
+                    after_each()
+
+        delivery.run(one_by_one())
+
+    def test_one_is_reused_but_not_after_a_5xx(self, receiver):
+        mai = receiver(answer(200), answer(404), answer(503), answer(200))
+        self.post(*[mai.url] * 4)
+        first, second, third, fourth = (request.port for request in mai.requests)
+        assert first == second == third != fourth
+
+    def test_an_old_one_is_not_reused(self, receiver, monkeypatch):
+        monkeypatch.setattr(connections, "REUSE_SECONDS", 0)
+        mai = receiver()
+        self.post(*[mai.url] * 3)
+        assert len({request.port for request in mai.requests}) == 3
+
+    def test_idle_ones_count_towards_the_limit(self, receiver, monkeypatch):
+        def count_ours():
+            rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
+            counts.append(sum(row[3] == "01" and int(row[2][-4:], 16) in ports for row in rows))
+
+        monkeypatch.setattr(connections, "MOST_OPEN", 3)
+        hosts, counts = [receiver() for _ in range(6)], []
+        ports = {each.server_port for each in hosts}
+        self.post(*(each.url for each in hosts), after_each=count_ours)
+        assert counts == [1, 2, 3, 3, 3, 3]
+
+
 def test_an_absent_receiver_is_named():
     found = failure(f"http://127.0.0.1:{free_port()}/")
     assert str(found) == "no reply: Connection refused" and found.retryable
@@ -77,7 +139,7 @@ def test_an_error_shows_neither_the_token_nor_the_query(receiver):
     assert str(found) == "404 Not Found: Cannot POST /a with <token>: bad <token>"
 
 
-@pytest.mark.parametrize("reply", [mute, endless(b"HTTP/1.1 200 OK\r\nX: ", b"x", 0.02)])
+@pytest.mark.parametrize("reply", [unresponsive, endless(b"HTTP/1.1 200 OK\r\nX: ", b"x", 0.02)])
 def test_an_attempt_has_one_deadline(receiver, reply):
     found = failure(receiver(reply).url, IMPATIENT)
     assert str(found) == "no reply: timed out after 0.3 s" and found.retryable
@@ -169,7 +231,7 @@ class TestDeliver:
             deliver(mai.url, TOKEN, {}, seconds=300)
 
     def test_it_can_be_stopped_during_an_attempt(self, receiver):
-        mai = receiver(mute)
+        mai = receiver(unresponsive)
         with pytest.raises(Undelivered, match="SIGTERM"):
             deliver(mai.url, TOKEN, {}, seconds=300, stopped=lambda: mai.requests and "SIGTERM")
 

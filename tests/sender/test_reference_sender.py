@@ -4,7 +4,7 @@ import pytest
 
 from receivers.sender import adapter
 from tests.helpers import cli
-from tests.sender.hosts import TOKEN, answer, mute
+from tests.sender.hosts import TOKEN, answer, unresponsive
 
 FAILS = {"event": "job.failed"}
 
@@ -19,7 +19,7 @@ def script(story, url="http://127.0.0.1:1/", **changes):
     ("when", "first_reply", "requests"),
     [
         ("before-send", answer(200), 1),
-        ("during-send", mute, 2),
+        ("during-send", unresponsive, 2),
         ("between-attempts", answer(503), 2),
     ],
 )

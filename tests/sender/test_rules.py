@@ -2,9 +2,7 @@
 
 import json
 import time
-import uuid
 from email.utils import formatdate
-from enum import Enum
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +10,9 @@ from hypothesis import strategies as st
 
 from receivers.contract.rules import DIAGNOSTIC_FIELDS
 from receivers.sender import Policy, courier, urls
+from receivers.sender.connections import MOST_OPEN
 from receivers.sender.health import Health
+from receivers.sender.heartbeat import Worker
 from receivers.sender.notifier import encode, is_due, notice
 from receivers.sender.retries import DEFAULT_POLICY, Undelivered, next_wait, read_retry_after
 from receivers.support.errors import SetupError
@@ -27,22 +27,17 @@ def sent(token=TOKEN, **fields):
 
 class TestTheNotice:
     def test_it_is_due_by_the_tasks_state_alone(self):
-        assert is_due(failed(actor="agent", runner_status="success"))
-        assert is_due(failed(state="cancelled"))
-        assert not is_due(failed(state="done", runner_status="failed"))
+        assert is_due("failed") and is_due("cancelled") and not is_due("done")
 
     @pytest.mark.parametrize("state", ["canceled", "FAILED", "running", None])
     def test_an_unknown_state_is_not_taken_for_a_success(self, state):
         with pytest.raises(ValueError, match="done, failed or cancelled"):
-            is_due(failed(state=state))
+            is_due(state)
 
-    def test_no_diagnostic_is_made_up(self):
-        assert [sent()[name] for name in DIAGNOSTIC_FIELDS] == [None] * 4
-
-    @pytest.mark.parametrize("summary", [None, "", " \n"])
-    def test_a_missing_summary_restates_the_event(self, summary):
-        body = sent(state="cancelled", event_type="transition.cancel", summary=summary)
-        assert body["terminal_summary"] == "The task ended cancelled on transition.cancel."
+    @pytest.mark.parametrize("text", [None, "", " \n"])
+    def test_a_diagnostic_that_nobody_gave_is_unknown(self, text):
+        body = sent(actor=text, event_type=text, summary=text, runner_status=text)
+        assert [body[name] for name in DIAGNOSTIC_FIELDS] == ["unknown"] * 4
 
     @pytest.mark.parametrize("filler", ["x", "失", "😀", "\0", "\n", '"', "\ud83d"], ids=ascii)
     def test_long_diagnostics_keep_both_ends_and_fit(self, filler):
@@ -64,11 +59,9 @@ class TestTheNotice:
         summary = sent(token, summary=f"Bearer {token}x{token}" * 9000)["terminal_summary"]
         assert summary.startswith("Bearer <token>x<token>") and token[:4] not in summary
 
-    def test_a_hosts_own_types_become_text(self):
-        state = Enum("State", {"FAILED": "failed"}, type=str).FAILED
-        body = sent(task_id=uuid.UUID(int=1), run_id=7, state=state, summary=KeyError("k"))
-        assert body["task_id"] == "00000000-0000-0000-0000-000000000001"
-        assert (body["run_id"], body["state"], body["terminal_summary"]) == ("7", "failed", "'k'")
+    def test_a_name_that_only_looks_like_a_token_is_kept(self):
+        name = "cbt_session_notes_for_week_twelve_final.pdf"
+        assert sent(summary=name)["terminal_summary"] == name
 
 
 class TestUrls:
@@ -176,7 +169,7 @@ class TestRetries:
         assert next_wait(DOWN, 300, 0, DEFAULT_POLICY) <= 1
 
     def test_a_refusal_is_final(self):
-        assert next_wait(Undelivered("401", retry_after=1), 1, 0, DEFAULT_POLICY) is None
+        assert next_wait(Undelivered("422", retry_after=1), 1, 0, DEFAULT_POLICY) is None
 
     @pytest.mark.parametrize(
         ("header", "seconds"),
@@ -201,27 +194,31 @@ class TestRetries:
             Policy(first_wait=0)
 
 
-def test_hundreds_of_receivers_must_hang_before_another_has_no_room():
+def test_over_a_hundred_receivers_must_hang_before_another_has_no_room():
     taken = []
     while places := courier.room(0, sum(taken)):
         taken.append(places)
-    assert len(taken) > 400 and taken[0] == courier.PER_DESTINATION and sum(taken) == courier.TOTAL
+    assert len(taken) > 150 and taken[0] == courier.PER_DESTINATION and sum(taken) == MOST_OPEN
     assert courier.room(courier.PER_DESTINATION, courier.PER_DESTINATION) == 0
+
+
+WORKING, FAILING = Worker("a", 1, True, "long ago"), Worker("b", 1, False, "disk full")
 
 
 @pytest.mark.parametrize(
     ("facts", "problem"),
     [
         ({}, None),
-        ({"longest_due": 2}, None),
-        ({"longest_due": 60, "last_attempt": 1}, None),
-        ({"longest_due": 60, "last_attempt": 15, "held": 1}, None),
-        ({"longest_due": 60, "last_attempt": 15}, "No worker"),
-        ({"longest_due": 60}, "No worker"),
+        ({"workers": [FAILING, WORKING]}, None),
+        ({"workers": []}, "No worker is running"),
+        ({"workers": [WORKING._replace(silent_for=60)]}, "No worker has reported for 60 s"),
+        ({"workers": [FAILING._replace(silent_for=60)]}, "Its trouble was: disk full"),
+        ({"workers": [FAILING]}, "is running, but fails: disk full"),
+        ({"workers": [], "unrecorded_trouble": "read-only"}, "No callback can go out. read-only"),
         ({"overdue": 1}, "Overdue"),
         ({"dead": 1}, "Dead"),
     ],
 )
 def test_what_needs_attention(facts, problem):
-    problems = Health(1, 0, 0, 0, 70, None, None)._replace(**facts).problems
-    assert [each[: len(problem)] for each in problems] == ([problem] if problem else [])
+    problems = Health(1, 0, 0, 70, [WORKING])._replace(**facts).problems
+    assert [problem in each for each in problems] == ([True] if problem else [])

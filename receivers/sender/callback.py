@@ -1,0 +1,84 @@
+"""One callback that the outbox holds or remembers, and whether it can be sent."""
+
+import hashlib
+import json
+from typing import Any, Literal, NoReturn
+
+from msgspec import Struct
+
+from receivers.contract.rules import STATES
+from receivers.sender import urls
+from receivers.support.text import quote
+
+# `done` is no request. It records that the run's task was done, so that this ending stands.
+Kind = Literal["notice", "business", "done"]
+
+
+class Callback(Struct, eq=False):
+    task_id: str
+    caller_run_id: str | None
+    kind: Kind
+    destination: str
+    url: str
+    token: str
+    body: str  # Every attempt sends these same bytes.
+    created_at: float
+    attempts: int = 0
+    last_status: int | None = None
+    last_outcome: str | None = None
+    due_at: float | None = None  # None unless it is pending.
+    first_attempt_at: float | None = None
+    id: int | None = None  # Its row in the queue, if it has one.
+    lease: str | None = None
+    # Only the history has these two. It has no token, and its URL has no query.
+    ended_at: float | None = None
+    kept_address: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} of {quote(self.task_id)}>"  # The default would show the token.
+
+    @property
+    def state(self) -> Literal["pending", "dead", "delivered"]:
+        if self.ended_at is not None:
+            return "delivered"
+        return "dead" if self.due_at is None else "pending"
+
+    @property
+    def address(self) -> str:
+        return self.kept_address or address(self.url, self.token)
+
+    @property
+    def fields(self) -> dict[str, Any] | None:
+        """The body's members, or None if it is not a JSON object."""
+        try:
+            parsed = _DECODER.decode(self.body)
+        except (ValueError, RecursionError):
+            return None
+        return parsed if isinstance(parsed, dict) else None
+
+    def why_unsendable(self) -> str | None:
+        """This is asked before each attempt too, since a row can be changed by hand."""
+        if not self.task_id:
+            return "the task_id is empty"
+        if (fields := self.fields) is None:
+            return "the body is not a JSON object"
+        if self.kind != "business" and (state := fields.get("state")) not in STATES:
+            return f"the state must be done, failed or cancelled, not {quote(state)}"
+        return urls.why_unsendable(self.url, self.token)
+
+
+def address(url: str, token: str) -> str:
+    """Equal for an equal URL and token, and reveals neither."""
+    return hashlib.sha256(f"{url} {token}".encode()).hexdigest()[:32]
+
+
+def key(text: str) -> int:
+    """A number to find a text by. Two texts may share one, so compare the text as well."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+_DECODER = json.JSONDecoder(parse_int=float, parse_constant=_refuse_constant)  # int() has a limit.
