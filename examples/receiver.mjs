@@ -194,20 +194,28 @@ function parse(body, headers) {
 
 const isContainer = (value) => typeof value === "object" && value !== null;
 
+const pathOf = (profile, callback) => (profile.callbacks[callback].path ?? "").split("?")[0];
+
+// `match` tells apart the callbacks that share a path. Only a config file sets it.
 function checkMatch(profile, callback, body) {
-  for (const [name, value] of Object.entries(profile.callbacks[callback].match)) {
-    if (body[name] !== value) return refuse("invalid_payload", `${name} must be ${JSON.stringify(value)}.`);
-  }
+  const { match } = profile.callbacks[callback];
+  if (Object.entries(match).every(([name, value]) => body[name] === value)) return;
+  const [ownPath, noticePath] = [callback, NOTICE].map((name) => pathOf(profile, name).replace(/\/$/, ""));
+  const misrouted = ownPath !== noticePath && checkNotANotice(body);
+  return misrouted || refuse("invalid_payload", `The body must have ${JSON.stringify(match)}.`);
 }
 
 function checkFields(profile, callback, body) {
   const missing = profile.callbacks[callback].requires.find((name) => body[name] == null);
   if (missing) return refuse("invalid_payload", `${missing} is required.`);
-  if (callback === NOTICE) return checkNotice(profile, body);
-  if (saysNotice(body)) return refuse("notice_on_business_route", `Post a notice to the ${NOTICE} URL.`);
+  return callback === NOTICE ? checkNotice(profile, body) : checkNotANotice(body);
 }
 
-const saysNotice = (body) => [body.type, body.callback_kind].some((name) => [NOTICE, NOTICE_TYPE].includes(name));
+function checkNotANotice(body) {
+  if ([body.type, body.callback_kind].some((name) => [NOTICE, NOTICE_TYPE].includes(name))) {
+    return refuse("notice_on_business_route", `Post a notice to the ${NOTICE} URL.`);
+  }
+}
 
 function checkNotice(profile, body) {
   const notText = REQUIRED.find((name) => typeof body[name] !== "string");
@@ -233,11 +241,10 @@ function checkTaskId(run, callback, { task_id }) {
 const codesThatApply = (conditions) => Object.keys(conditions).filter((code) => conditions[code]);
 
 function requestWarnings(profile, { callback, path }, headers) {
-  const wantsSlash = (profile.callbacks[callback].path ?? "").split("?")[0].endsWith("/");
   return codesThatApply({
     missing_user_agent: !headers["user-agent"],
     content_type_not_json: !/^\s*application\/([^;]*\+)?json\s*(;|$)/i.test(headers["content-type"] ?? ""),
-    trailing_slash: path && path.endsWith("/") !== wantsSlash,
+    trailing_slash: path && path.endsWith("/") !== pathOf(profile, callback).endsWith("/"),
     doubled_slash: path?.startsWith("//"),
   });
 }
@@ -245,7 +252,7 @@ function requestWarnings(profile, { callback, path }, headers) {
 function bodyWarnings(profile, run, callback, body) {
   const { callback_kind, match } = profile.callbacks[callback];
   const isNotice = callback === NOTICE;
-  if (!isNotice && saysNotice(body)) return []; // That is a rejection.
+  if (!isNotice && checkNotANotice(body)) return []; // That is a rejection.
   const diagnostics = isNotice ? DIAGNOSTICS.map((name) => body[name]) : [];
   const expected = { callback_kind, caller_run_id: run.id, type: isNotice ? NOTICE_TYPE : null };
   return codesThatApply({

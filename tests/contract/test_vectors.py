@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shutil
 import subprocess
 from functools import cache
@@ -27,6 +28,8 @@ callbacks.result = { body = { output = "任務" }, requires = ["output"] }
 
 [profiles.zeta]
 like = "mb"
+callbacks.result = { path = "/zeta", match = { callback_kind = "outcome" } }
+callbacks.platform_terminal = { path = "/zeta/", match = { callback_kind = "platform_terminal" } }
 """
 needs_node = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 
@@ -115,8 +118,11 @@ def test_the_file_alone_is_enough_to_repeat_each_decision():
 
 
 def node_test(folder, *arguments):
+    """The result, with the names of the vectors that failed as `failures`."""
     command = ["node", folder / "receiver.test.mjs", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    done.failures = re.findall(r"^ *(?:not ok|✖) .*", done.stdout, re.MULTILINE)
+    return done
 
 
 def without_huge_bodies(file, folder):
@@ -130,7 +136,7 @@ def without_huge_bodies(file, folder):
 def test_the_node_example_passes_every_vector(configured, tmp_path):
     for file, *flags in [[KEPT], [without_huge_bodies(configured, tmp_path), "--configured"]]:
         done = node_test(ROOT / "examples", file, *flags)
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == 0, done.failures or done.stderr
         assert f"pass {len(load(file)['vectors'])}\n" in done.stdout
 
 
@@ -140,4 +146,4 @@ def test_a_copy_of_the_first_part_fails_only_the_vectors_of_its_mistake(tmp_path
     first_part = (ROOT / "examples/receiver.mjs").read_text().partition("// Part 2:")[0]
     (tmp_path / "receiver.mjs").write_text(first_part.replace("fatal: true", "fatal: false"))
     done = node_test(tmp_path, without_huge_bodies(KEPT, tmp_path))
-    assert done.returncode == 1 and "fail 2\n" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 1 and "fail 2\n" in done.stdout, done.failures
