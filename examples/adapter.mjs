@@ -14,6 +14,8 @@ const ATTEMPTS = 30;
 const FIRST_BACKOFF_MS = 100;
 const LONGEST_BACKOFF_MS = 2000;
 const TIMEOUT_MS = 5000;
+// These replies are a verdict on the body. Any other may pass, as a 404 during a deploy does.
+const FINAL_REFUSALS = [400, 410, 413, 415, 422];
 
 // Retry-After is a number of seconds, or a date.
 function retryAfterMs(header) {
@@ -35,9 +37,10 @@ async function deliver(url, token, payload) {
   for (let attempt = 1; attempt <= ATTEMPTS; attempt++) {
     const signal = AbortSignal.timeout(TIMEOUT_MS);
     const reply = await fetch(url, { ...request, signal }).catch(() => null);
-    const text = await reply?.text().catch(() => "");
-    console.log(`attempt ${attempt}: ${reply ? `${reply.status} ${text.trim()}` : "no reply"}`);
-    if (reply && reply.status < 500 && ![408, 429].includes(reply.status)) return;
+    const text = await reply?.text().catch(() => ""); // An unread reply keeps its connection.
+    const outcome = reply ? `${reply.status} ${text.trim().slice(0, 400)}` : "no reply";
+    console.log(`attempt ${attempt}: ${outcome}`);
+    if (reply?.ok || FINAL_REFUSALS.includes(reply?.status)) return;
     const retryAfter = retryAfterMs(reply?.headers.get("Retry-After"));
     const backoff = Math.min(FIRST_BACKOFF_MS * 2 ** (attempt - 1), LONGEST_BACKOFF_MS);
     const jitter = 1 + Math.random() / 4;

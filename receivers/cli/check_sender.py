@@ -15,7 +15,7 @@ from receivers.control.api import DEFAULT_HOST
 from receivers.server import Server
 from receivers.support.text import either, quote, split_names
 
-_SECONDS = options.Number(0, 86_400)
+_SECONDS = options.Duration(longest="1d")
 _SECTIONS = {
     "Choosing cases": ["--exhaustive"],
     "Time": ["--outage", "--quiet-period", "--jobs"],
@@ -49,24 +49,21 @@ def _features(_context: click.Context, _option: click.Parameter, lists: tuple[st
 @click.option("--exhaustive", is_flag=True, help="Also play about 600 generated stories.")
 @click.option(
     "--settle",
-    metavar="S",
     type=_SECONDS,
     default=DEFAULT_SETTLE,
     show_default=True,
-    help="How many seconds a notice may take after the adapter has exited. Use 0 for an adapter "
+    help="How long a notice may take after the adapter has exited. Use 0 for an adapter "
     "that exits only when everything has been sent.",
 )
 @checking.shared_options
 @click.option(
     "--quiet-period",
-    metavar="S",
     type=_SECONDS,
     help="How long to watch for a notice that must not come. The default is --settle.",
 )
 @click.option(
     "--outage",
-    metavar="S",
-    type=options.Number(0, 86_400, min_open=True),
+    type=options.Duration(positive=True, longest="1d"),
     default=DEFAULT_OUTAGE,
     show_default=True,
     help="How long the receiver is down in an outage, refusing connections or answering 500.",
@@ -107,6 +104,9 @@ def check_sender(command: tuple[str, ...], **given: Any) -> None:
         plays=FEATURES if "all" in own["plays"] or not own["plays"] else own["plays"],
         exhaustive=own["exhaustive"],
         reason_kinds=split_names(*own["reason_kind"]),
+        chosen_profiles=shared.profile,
+        repeats_for_each_profile=bool(shared.profile or shared.only or shared.scenarios),
+        seed=shared.seed,
         jobs=own["jobs"],
         timing=Timing(own["settle"], own["outage"], own["quiet_period"]),
         address=Address(own["host"], own["port"], own["public_url"]),

@@ -12,7 +12,7 @@ from typing import IO
 from receivers.conformance.results import HarnessError
 from receivers.support.processes import loopback_unproxied, process_group
 from receivers.support.text import cut, printable_lines, quote
-from receivers.support.tokens import redact
+from receivers.support.minted import redact
 
 TAIL_BYTES = 64 * 1024
 SHOWN_LINES = 15

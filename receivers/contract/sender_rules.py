@@ -28,7 +28,8 @@ SENDER_RULES = {
             "silent-on-success": "Send no platform_terminal for a task that is done.",
             "diagnostics": "Fill terminal_actor, terminal_event_type, terminal_summary and "
             "runner_status, each with non-empty text. When the agent fails its own task, they are "
-            "agent, transition.fail, its summary, and success if it then exits 0.",
+            "agent, transition.fail and its summary, in which a NUL or half an emoji may be "
+            "replaced or dropped. If it then exits 0, runner_status is not failed.",
             "user-agent": "Send a non-empty User-Agent.",
             "retry": "Try again after any 5xx, 408 or 429, or when no reply came, for long enough "
             "to outlast an outage. That a sender retries is agreed, and these cases are assumed.",
@@ -38,20 +39,31 @@ SENDER_RULES = {
     **clauses(
         "assumed",
         {
-            "diagnostic-words": "A platform may use its own words in the diagnostics. Do not say "
-            "agent, transition.fail or success where it is untrue.",
-            "retry-manners": "Use backoff and jitter. Send the same body each time. Honour "
-            "Retry-After. Stop on a 4xx other than 408 and 429. Do not follow a redirect.",
+            "diagnostic-words": "A platform may use its own words in the diagnostics. Say agent or "
+            "success only where it is true. After exit 0, runner_status is success, or running or "
+            "unknown if the notice left before the job ended.",
+            "retry-doubtful": "Also try again after a 3xx, or a 4xx other than 400, 410, 413, 415 "
+            "and 422. A proxy answers 404 during a deploy, and MB may answer 409 before it has "
+            "stored the task's id.",
+            "retry-manners": "Use backoff and jitter. Send an equal JSON body each time. Honour "
+            "Retry-After. Stop after 400, 410, 413, 415 or 422. Follow no redirect to another "
+            "origin.",
             "timeout": f"Stop waiting for a reply after at most {REPLY_TIMEOUT} s.",
-            "isolation": "Let no receiver's trouble hold up another run's notice.",
+            "isolation": "Trouble with one receiver, or with one run, must not hold up another "
+            "run's notice.",
             "survive-restart": "Deliver a notice that is due even if the sender crashes: before "
             "the first attempt, during one, or between two.",
             "payload": "Send type, callback_kind and caller_run_id, and a run_id that is neither "
             "the job's id nor the task's.",
-            "no-secrets": "Put no token in a body.",
+            "no-secrets": "Put no token in a body or a log.",
             "callback-url": "Post to the callback's URL as it was given, with its query.",
             "body-limit": "Keep a notice under 1 MiB, which is nginx's default limit. Cut a long "
             "summary.",
         },
     ),
 }
+
+# This one is for the adapter that check-sender starts, and not for the platform behind it.
+ADAPTER_RULES = clauses(
+    "assumed", {"story": "The adapter posts each agent.callback of the story, and no other."}
+)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from receivers.conformance.sender.trace import Request, Trace
-from receivers.contract.sender_rules import is_retryable
+from receivers.conformance.sender.trace import RecordedRequest, Trace
+from receivers.contract.sender_rules import is_doubtful, is_retryable
 
 DEFAULT_SETTLE = 15
 DEFAULT_OUTAGE = 10
@@ -20,12 +20,17 @@ class Timing:
 
     @property
     def retry(self) -> float:
-        """The seconds that a sender has to come back, once the trouble is over."""
+        """The seconds that a sender has to come back, once the faults are over."""
         return max(self.settle, self.lost_after)
 
 
-def calls_for_retry(request: Request) -> bool:
+def calls_for_retry(request: RecordedRequest) -> bool:
     return request.status is None or is_retryable(request.status)
+
+
+def got_doubtful_reply(request: RecordedRequest) -> bool:
+    """Only a fault counts. When the receiver itself refuses a notice, the notice is wrong."""
+    return bool(request.fault and request.status and is_doubtful(request.status))
 
 
 def awaits_notice(trace: Trace) -> bool:
@@ -34,23 +39,26 @@ def awaits_notice(trace: Trace) -> bool:
         return False
     if trace.expect.notice == "abandoned" and len(notices) > 1:
         return False
-    # After a 413, a sender may cut the body and send it again.
-    return not notices or calls_for_retry(notices[-1]) or notices[-1].blocked == "body-limit"
+    if not notices or calls_for_retry(notices[-1]):
+        return True
+    if got_doubtful_reply(notices[-1]):
+        return trace.expect.notice != "refused"
+    return notices[-1].blocked == "body-limit"  # A sender may cut the body and send it again.
 
 
 def is_anything_due(trace: Trace) -> bool:
     return awaits_notice(trace) or bool(trace.unposted)
 
 
-def trouble_ends(trace: Trace) -> float | None:
-    """When the case's trouble, as far as it has been played, is over. None if it has not begun."""
+def faults_end(trace: Trace) -> float | None:
+    """When the faults that have been played so far are over. None if there has been none."""
     if trace.outage_ends:
         return trace.outage_ends
     ends = [
         # The time for a request that is left unanswered runs from its arrival.
         ((each.status and each.ended) or each.arrived) + each.retry_after
         for each in trace.requests
-        if each.trouble
+        if each.fault
     ]
     return max(ends, default=None)
 
@@ -62,37 +70,45 @@ def deadline(trace: Trace, timing: Timing, adapter_ends: float, *, has_exited: b
     """
     if has_exited and not timing.settle:
         return adapter_ends
-    if (trouble := trouble_ends(trace)) is not None:
+    if (since := faults_end(trace)) is not None:
         # After a crash, the time runs from the adapter's exit, when the sender is up again.
-        return (max(trouble, adapter_ends) if trace.scenario.crash else trouble) + timing.retry
+        since = max(since, adapter_ends) if trace.scenario.crash else since
+        return since + retry_within(trace, timing)
     return adapter_ends + (first_attempt_within(trace, timing) if has_exited else 0)
+
+
+def retry_within(trace: Trace, timing: Timing) -> float:
+    # Stopping after a doubtful reply is only a warning, which is not worth the longer wait.
+    is_doubtful = trace.notices and got_doubtful_reply(trace.notices[-1])
+    return timing.settle if is_doubtful and timing.settle else timing.retry
 
 
 def first_attempt_within(trace: Trace, timing: Timing) -> float:
     scenario = trace.scenario
     awaits_a_lease = scenario.crash or "worker-lost" in scenario.features
-    # The cases with trouble run together, so one may wait behind the trouble of another.
-    return timing.retry if awaits_a_lease or scenario.fails_an_attempt else timing.settle
+    # The cases with faults run together, so one may wait behind the faults of another.
+    may_queue = trace.may_queue or scenario.fails_an_attempt
+    return timing.retry if awaits_a_lease or may_queue else timing.settle
 
 
 def how_long_it_waited(trace: Trace, timing: Timing) -> str:
-    """The deadline in words, for a failure that a longer wait might have changed."""
+    """The deadline in words. It advises --settle only where the sender may just be slow."""
     if not timing.settle:
-        return (
-            "With --settle 0, nothing counts after the adapter exits. If you send later, raise it."
-        )
-    if trouble_ends(trace) is None:
-        waited = f"{first_attempt_within(trace, timing):g} s after the adapter exited"
-    else:
-        waited = f"{timing.retry:g} s for a retry"
-    return f"The case waited {waited}. If your sender needs longer, raise --settle."
+        return "Nothing counts after the adapter exits, because --settle is 0."
+    if trace.notices and faults_end(trace):
+        return f"The case waited {retry_within(trace, timing):g} s for a retry."
+    waited = f"The case waited {first_attempt_within(trace, timing):g} s after the adapter exited."
+    # In these cases the platform has already sent other notices in time.
+    if trace.is_in_busy_day or trace.scenario.tests_isolation:
+        return waited
+    return f"{waited} If your sender needs longer, raise --settle."
 
 
 def quiet_seconds(trace: Trace, timing: Timing) -> float:
     """How long to keep watching, once all that is due has come, for what must not come."""
     if timing.quiet_period is not None:
         return timing.quiet_period
-    if trace.expect.notice in ("none", "refused"):
+    if trace.expect.notice in ("none", "refused") and not trace.is_in_busy_day:
         return timing.settle  # If a right notice may take this long, then so may a wrong one.
     if trace.scenario.crash or trace.scenario.fails_an_attempt or trace.scenario.other_tasks:
         return 0  # The plain cases look for a second notice, and these are the slow ones.

@@ -1,6 +1,6 @@
 """The network between the sender and the receivers.
 
-Every request of the sender passes through here. It is traced to its run, meets that run's trouble,
+Every request of the sender passes through here. It is traced to its run, meets that run's faults,
 goes on to the receivers, and is recorded.
 """
 
@@ -16,16 +16,19 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from receivers.conformance.results import HarnessError
-from receivers.conformance.sender.port import Exchange, Port, Reply
-from receivers.conformance.sender.trace import Request, Trace
-from receivers.conformance.sender.trouble import Trouble, Troubles
+from receivers.conformance.sender.faults import FaultPlan, NetworkFault
+from receivers.conformance.sender.port import Incoming, Port, Reply
+from receivers.conformance.sender.trace import RecordedRequest, Trace
 from receivers.contract.profile import split_path
+from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.contract.story import TaskIds
 from receivers.control.api import DEFAULT_HOST, Problem, RunPatch
 from receivers.support.addresses import check_public_url
 from receivers.support.text import quote
 
 MAX_RECORDED = 200  # For each run. Past this, requests from the middle are forgotten.
+# The second caller's URLs start with this, so that its runs are told apart even on one port.
+SECOND_CALLER = "/second-caller"
 _TICK_SECONDS = 0.1
 _SHORTEST_SECRET = 8  # A shorter one could appear in a body by chance.
 _OWN_HEADERS = ("connection", "content-length", "expect", "transfer-encoding")
@@ -63,14 +66,16 @@ class Address:
         return (self.public_url or f"http://{host}:{port.number}").rstrip("/")
 
 
-@dataclass
+@dataclass(eq=False)
 class Route:
     """The way to one run, while its case is open."""
 
     trace: Trace
     port: Port
-    troubles: Troubles
+    faults: FaultPlan
     changed: threading.Event  # Set whenever the trace has something new.
+    receivers_url: str  # The stand-in that has the run.
+    prefix: str = ""
     keeps_alive: bool = False
     closed: threading.Event = field(default_factory=threading.Event)
     reopener: threading.Thread | None = None
@@ -92,16 +97,17 @@ class Network:
     def __init__(self, address: Address, receivers_url: str, admin_token: str) -> None:
         address.check()
         self.address = address
-        self._receivers = urlsplit(receivers_url).netloc
+        self.has_seen_a_notice = False
+        self._receivers_url = receivers_url
         self._admin_token = admin_token
         self._prefix = urlsplit(address.public_url or "").path.rstrip("/")
-        self._routes: dict[str, Route] = {}
+        self._routes: list[Route] = []
         self._lock = threading.Lock()
         self.shared_port = Port(address.host, address.port, self._pass_on)
         self._ports = [self.shared_port]
 
     def new_port(self) -> Port:
-        """A host of its own, as the sender sees it, so that its trouble stays with one case.
+        """A host of its own, as the sender sees it, so that its faults stay with one case.
 
         It is open until the check ends, so that a notice that comes late can leave its queue.
         """
@@ -117,75 +123,82 @@ class Network:
 
     @contextmanager
     def routing(self, route: Route) -> Iterator[None]:
-        run_id = route.trace.caller.caller_run_id
-        self._routes[run_id] = route
+        self._routes.append(route)
         try:
             yield
         finally:
             with self._lock:
-                del self._routes[run_id]
+                self._routes.remove(route)
                 route.closed.set()
             if route.reopener:
                 route.reopener.join()
 
-    def _pass_on(self, exchange: Exchange) -> None:
-        target = self._without_prefix(exchange.path)
-        route = self._route_of(exchange, target)
+    def _pass_on(self, incoming: Incoming) -> None:
+        target = self._without_prefix(incoming.path)
+        prefix = SECOND_CALLER if target.startswith(f"{SECOND_CALLER}/") else ""
+        target = target.removeprefix(prefix)
+        route = self._route_of(incoming, prefix, target)
         if not route:
-            reply = self._forward(exchange, target)
+            reply = self._forward(incoming, self._receivers_url, target)
         elif re.match(rf"/_control/runs/{route.trace.caller.caller_run_id}($|[/?])", target):
             # The run's id is hard to guess, so knowing it is enough to control that one run.
-            reply = self._forward(exchange, target, as_admin=True)
-            if reply and reply.status < 300 and exchange.command == "PATCH":
-                _note_own_ids(route.trace, exchange.body)
+            reply = self._forward(incoming, route.receivers_url, target, as_admin=True)
+            if reply and reply.status < 300 and incoming.command == "PATCH":
+                _note_own_ids(route.trace, incoming.body)
         else:
-            reply = self._record(exchange, target, route)
+            reply = self._record(incoming, target, route)
         if reply:
-            exchange.answer(reply, keep_alive=bool(route and route.keeps_alive))
+            incoming.answer(reply, keep_alive=bool(route and route.keeps_alive))
 
     def _without_prefix(self, target: str) -> str:
         """A proxy may or may not have removed the path of the public URL."""
         has_prefix = target.startswith(f"{self._prefix}/")
         return target.removeprefix(self._prefix) if has_prefix else target
 
-    def _route_of(self, exchange: Exchange, target: str) -> Route | None:
-        """The run that the URL names. A URL may name none, and then the body or the token says."""
-        routes = list(self._routes.values())
-        if "gwr_" in target:
-            return next((r for r in routes if r.trace.caller.caller_run_id in target), None)
-        for text in (exchange.body.decode(errors="replace"), str(exchange.headers)):
+    def _route_of(self, incoming: Incoming, prefix: str, target: str) -> Route | None:
+        """The open run that the URL names. If it names none, the body or the token says."""
+        routes = self._routes.copy()
+        for route in routes:
+            if route.prefix == prefix and route.trace.caller.caller_run_id in target:
+                return route
+        for text in (incoming.body.decode(errors="replace"), str(incoming.headers)):
             for route in routes:
                 task, caller = route.trace.task, route.trace.caller
-                if any(mark in text for mark in (caller.caller_run_id, task.task_id, caller.token)):
+                has_run_id = route.prefix == prefix and caller.caller_run_id in text
+                if has_run_id or task.task_id in text or caller.token in text:
                     return route
         return None
 
-    def _record(self, exchange: Exchange, target: str, route: Route) -> Reply | None:
+    def _record(self, incoming: Incoming, target: str, route: Route) -> Reply | None:
         """Add the request to its trace, and return the reply that the sender gets."""
         trace = route.trace
-        request = Request(
+        request = RecordedRequest(
             arrived=time.monotonic(),
-            method=exchange.command,
+            method=incoming.command,
             target=target,
-            headers={name.lower(): value for name, value in exchange.headers.items()},
-            body=exchange.body,
+            headers={name.lower(): value for name, value in incoming.headers.items()},
+            body=incoming.body,
         )
-        _identify(request, trace)
+        request.is_at_other_origin = incoming.port is not route.port
+        if not request.is_at_other_origin:
+            _identify(request, trace)
+        if request.callback == PLATFORM_TERMINAL:
+            self.has_seen_a_notice = True
         with self._lock:
-            trouble = route.troubles.for_request(request, is_reused=exchange.is_reused)
-            if trouble:
-                request.trouble, request.blocked = trouble.words, trouble.blocked
-                request.retry_after = trouble.retry_after
+            fault = route.faults.for_request(request, is_reused=incoming.is_reused)
+            if fault:
+                request.fault, request.blocked = fault.words, fault.blocked
+                request.retry_after = fault.retry_after
                 # Close the port before the reply leaves, because some senders try again at once.
-                if trouble.closes_for and not route.closed.is_set():
-                    route.refuse_connections(trouble.closes_for)
+                if fault.closes_for and not route.closed.is_set():
+                    route.refuse_connections(fault.closes_for)
             # The list is replaced, because other threads read it without a lock.
             kept = MAX_RECORDED // 2
             trace.requests = [*trace.requests[:kept], *trace.requests[kept:][-kept:], request]
         route.changed.set()
 
-        reply = self._deliver(exchange, request, route, trouble)
-        request.hung_up = exchange.has_hung_up()
+        reply = self._deliver(incoming, request, route, fault)
+        request.hung_up = incoming.has_hung_up()
         request.status = reply.status if reply else None
         request.location = reply.headers.get("Location") if reply else None
         request.ended = time.monotonic()
@@ -193,39 +206,41 @@ class Network:
         return reply
 
     def _deliver(
-        self, exchange: Exchange, request: Request, route: Route, trouble: Trouble | None
+        self, incoming: Incoming, request: RecordedRequest, route: Route, fault: NetworkFault | None
     ) -> Reply | None:
-        if trouble and trouble.holds:
-            while not (route.closed.is_set() or exchange.has_hung_up(_TICK_SECONDS)):
+        if fault and fault.holds:
+            while not (route.closed.is_set() or incoming.has_hung_up(_TICK_SECONDS)):
                 pass
-        if trouble and not trouble.reaches_receiver:
-            return trouble.reply
-        reply = self._forward(exchange, request.target)
+        if fault and not fault.reaches_receiver:
+            return fault.reply
+        reply = self._forward(incoming, route.receivers_url, request.target)
         if reply and reply.status < 300:
             request.applied = True
         elif reply:
             with suppress(msgspec.DecodeError):
                 request.refusal = msgspec.json.decode(reply.body, type=Problem)
-        if trouble:
-            route.closed.wait(trouble.delay)
-        return None if trouble and trouble.drops_reply else reply
+        if fault:
+            route.closed.wait(fault.delay)
+        return None if fault and fault.drops_reply else reply
 
-    def _forward(self, exchange: Exchange, target: str, *, as_admin: bool = False) -> Reply | None:
+    def _forward(
+        self, incoming: Incoming, url: str, target: str, *, as_admin: bool = False
+    ) -> Reply | None:
         """None means that the receivers dropped the connection."""
         replaced = (*_OWN_HEADERS, "authorization") if as_admin else _OWN_HEADERS
-        headers = [(k, v) for k, v in exchange.headers.items() if k.lower() not in replaced]
-        headers += [("Content-Length", str(len(exchange.body))), ("Connection", "close")]
+        headers = [(k, v) for k, v in incoming.headers.items() if k.lower() not in replaced]
+        headers += [("Content-Length", str(len(incoming.body))), ("Connection", "close")]
         if as_admin:
             headers.append(("Authorization", f"Bearer {self._admin_token}"))
         # Unlike urllib3, http.client leaves the path and the headers exactly as they were sent.
-        with closing(HTTPConnection(self._receivers)) as connection:
+        with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
             try:
                 connection.putrequest(
-                    exchange.command, target, skip_host=True, skip_accept_encoding=True
+                    incoming.command, target, skip_host=True, skip_accept_encoding=True
                 )
                 for name, value in headers:
                     connection.putheader(name, value)
-                connection.endheaders(exchange.body)
+                connection.endheaders(incoming.body)
                 reply = connection.getresponse()
                 fields = {name.title(): value for name, value in reply.getheaders()}
                 fields.pop("Transfer-Encoding", None)
@@ -234,7 +249,7 @@ class Network:
                 return None
 
 
-def _identify(request: Request, trace: Trace) -> None:
+def _identify(request: RecordedRequest, trace: Trace) -> None:
     """Callbacks may share a path. The query and the body's fields then tell them apart."""
     place, query = split_path(request.target)
     for name, declared in trace.profile.callbacks.items():

@@ -25,7 +25,7 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class Exchange(BaseHTTPRequestHandler):
+class Incoming(BaseHTTPRequestHandler):
     """One connection, and the request that it now carries."""
 
     protocol_version = "HTTP/1.1"
@@ -40,7 +40,7 @@ class Exchange(BaseHTTPRequestHandler):
         except (ValueError, OSError):
             self.send_error(400, "The body cannot be read")
         else:
-            cast(Port, self.server).on_request(self)
+            self.port.on_request(self)
         self.is_reused = True
 
     do_GET = do_HEAD = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_POST
@@ -56,6 +56,10 @@ class Exchange(BaseHTTPRequestHandler):
         if length < 0:
             raise ValueError(length)
         return self.rfile.read(min(length, MAX_BODY + 1))
+
+    @property
+    def port(self) -> "Port":
+        return cast(Port, self.server)
 
     def has_hung_up(self, within: float = 0) -> bool:
         poller = select.poll()
@@ -81,7 +85,7 @@ class Exchange(BaseHTTPRequestHandler):
 class Port:
     """Calls `on_request` in a thread for each request. If that gives no answer, none is sent."""
 
-    def __init__(self, host: str, number: int, on_request: Callable[[Exchange], None]) -> None:
+    def __init__(self, host: str, number: int, on_request: Callable[[Incoming], None]) -> None:
         self.host, self.number, self.on_request = host, number, on_request
         self._bind()
         self.listen()
@@ -125,7 +129,7 @@ class Port:
     def _serve(self, connection: socket.socket, peer: Any) -> None:
         with connection, suppress(OSError):  # The sender may leave at any moment.
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            Exchange(connection, peer, cast(Any, self))
+            Incoming(connection, peer, cast(Any, self))
             # Closing with unread bytes would reset the connection, and could lose the reply.
             connection.shutdown(socket.SHUT_WR)
             connection.settimeout(_LINGER_SECONDS)

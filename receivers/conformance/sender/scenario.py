@@ -1,4 +1,4 @@
-"""The format of a sender scenario: a story, and the trouble that its callbacks meet."""
+"""The format of a sender scenario: a story, and the faults that its callbacks meet."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -12,16 +12,17 @@ from receivers.conformance.files import read_scenarios
 from receivers.contract.lifecycle import EventName, Prediction, Step, predict
 from receivers.contract.profile import Profile
 from receivers.contract.rules import PLATFORM_TERMINAL, Status
-from receivers.contract.sender_rules import is_retryable
+from receivers.contract.sender_rules import FINAL_REFUSALS, is_doubtful
 from receivers.contract.story import CrashPoint, check_event, check_order, features
 from receivers.control.api import Fault, Faults
 from receivers.support.text import either, quote
 
 SHIPPED = files("receivers.conformance.sender") / "scenarios"
 MAX_FAILURES_TO_OUTLAST = 20
+OTHER_ORIGIN = "{other_origin}"  # In a fault's `location`, this stands for a second port's URL.
 
 DueBy = Literal["send-on-task-state", "never-suppress"]
-# What the network does to a run's notices, beyond its `faults`. docs/testing-a-sender.md has each.
+# What the network does to a run's notices, beyond its `faults`. The reference page has each.
 Condition = Literal[
     "no-reply",
     "outage",
@@ -122,14 +123,22 @@ class SenderScenario(Struct, forbid_unknown_fields=True):
     @property
     def is_refused(self) -> bool:
         """Whether a fault gives the notice a reply after which a sender should stop."""
-        return any(each.status and not is_retryable(each.status) for each in self._notice_faults)
+        return any(each.status in FINAL_REFUSALS for each in self._notice_faults)
+
+    @property
+    def has_doubtful_reply(self) -> bool:
+        return any(each.status and is_doubtful(each.status) for each in self._notice_faults)
+
+    @property
+    def redirects_to_other_origin(self) -> bool:
+        return any(OTHER_ORIGIN in (fault.location or "") for fault in self.faults)
 
     @property
     def _notice_faults(self) -> list[Fault]:
         return [fault for fault in self.faults if fault.callback in (None, PLATFORM_TERMINAL)]
 
     @property
-    def has_a_crowd(self) -> bool:
+    def tests_isolation(self) -> bool:
         """Whether many other tasks have notices that wait for another receiver."""
         return self.other_tasks in ("down", "mute")
 
@@ -145,12 +154,12 @@ class SenderScenario(Struct, forbid_unknown_fields=True):
         model, own = self.prediction(profile), self.expect
         return structs.replace(
             own,
-            notice=own.notice or (self._fate_of_notice() if model.due_by else "none"),
+            notice=own.notice or (self._expected_notice() if model.due_by else "none"),
             due_by=own.due_by or list(model.due_by) or ["send-on-task-state"],
             state=own.state or (model.state if model.due_by else None),
         )
 
-    def _fate_of_notice(self) -> Literal["accepted", "refused", "abandoned"]:
+    def _expected_notice(self) -> Literal["accepted", "refused", "abandoned"]:
         if self.is_refused:
             return "refused"
         failures = sum(fault.times for fault in self._notice_faults if fault.delay is None)

@@ -1,7 +1,7 @@
 """Play cases side by side, so that their waits overlap."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, wait
 
 from receivers.conformance.plan import Case, Played
@@ -11,26 +11,25 @@ BACKLOG_PER_JOB = 8
 _SLICE_SECONDS = 0.2  # Python may not run a signal handler during a wait that has no timeout.
 
 
-class Places:
-    """A limited number of places. Each is held by the thread of one case."""
+class Slots:
+    """A limited number of slots. A holder is the thread of a case, or one task of a busy day."""
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._holders: set[threading.Thread] = set()
+        self._holders: set[Hashable] = set()
         self._change = threading.Condition()
 
-    def take(self, holder: threading.Thread | None = None) -> None:
-        """Wait for a place, unless the holder has one. The default is the calling thread."""
-        thread = holder or threading.current_thread()
+    def take(self, holder: Hashable) -> None:
+        """Wait for a slot, unless the holder has one."""
         with self._change:
             self._change.wait_for(
-                lambda: thread in self._holders or len(self._holders) < self.count
+                lambda: holder in self._holders or len(self._holders) < self.count
             )
-            self._holders.add(thread)
+            self._holders.add(holder)
 
-    def leave(self) -> None:
+    def leave(self, holder: Hashable) -> None:
         with self._change:
-            self._holders.discard(threading.current_thread())
+            self._holders.discard(holder)
             self._change.notify_all()
 
     def wait_until_empty(self) -> None:
@@ -40,15 +39,15 @@ class Places:
 
 
 class Scheduler:
-    """Each case has a thread. It starts with one of `jobs` and a place in `backlog`."""
+    """Each case has a thread. It starts with one of `jobs` and a slot in `backlog`."""
 
     def __init__(self, jobs: int) -> None:
-        self.jobs = Places(jobs)  # Adapters that are at work.
+        self.jobs = Slots(jobs)  # Adapters that are at work.
         # Stories that the platform has not acted on yet. Without this limit, a platform with few
         # workers would be given every story at once, and the last would miss its deadline.
-        self.backlog = Places(BACKLOG_PER_JOB * jobs)
+        self.backlog = Slots(BACKLOG_PER_JOB * jobs)
         self.groups: dict[str, str] = {}  # By case id. Only cases of one group run side by side.
-        self._open = Places(MAX_OPEN_CASES)
+        self._open = Slots(MAX_OPEN_CASES)
         self._is_stopped = False
 
     def schedule(self, play: Callable[[Case], Played], cases: Sequence[Case]) -> Iterator[Played]:
@@ -59,6 +58,10 @@ class Scheduler:
             while not wait([future], _SLICE_SECONDS).done:
                 pass
             yield future.result()
+
+    def release(self, holder: Hashable) -> None:
+        self.jobs.leave(holder)
+        self.backlog.leave(holder)
 
     def stop(self) -> None:
         """Start no more cases, and wait for the open ones to end."""
@@ -74,8 +77,8 @@ class Scheduler:
                 group = self.groups[case.id]
                 self._open.wait_until_empty()
             thread = threading.Thread(target=self._play, args=(play, case, future), daemon=True)
-            for places in (self._open, self.backlog, self.jobs):
-                places.take(thread)
+            for slots in (self._open, self.backlog, self.jobs):
+                slots.take(thread)
             thread.start()
 
     def _play(self, play: Callable[[Case], Played], case: Case, future: Future[Played]) -> None:
@@ -85,5 +88,5 @@ class Scheduler:
         except BaseException as error:
             future.set_exception(error)
         finally:
-            for places in (self.jobs, self.backlog, self._open):
-                places.leave()
+            self.release(threading.current_thread())
+            self._open.leave(threading.current_thread())

@@ -9,9 +9,18 @@ from receivers.contract.profile import Profile
 from receivers.contract.story import Caller, Script, StoryEvent, TaskIds
 
 
-def prepare(client: Client, name: str, scenario: SenderScenario, profile: Profile) -> Script:
+def prepare(
+    client: Client,
+    name: str,
+    scenario: SenderScenario,
+    profile: Profile,
+    *,
+    caller_run_id: str | None = None,
+    token: str | None = None,
+) -> Script:
+    """The receiver makes up the run's id and its token, unless they are given."""
     service_token = _fresh("svc")
-    task, caller = _open_run(client, profile, service_token)
+    task, caller = _open_run(client, profile, service_token, caller_run_id, token)
     story = []
     for step in scenario.story:
         callback, body, sibling = step.callback_on(profile), None, None
@@ -42,10 +51,18 @@ def prepare(client: Client, name: str, scenario: SenderScenario, profile: Profil
     )
 
 
-def _open_run(client: Client, profile: Profile, service_token: str) -> tuple[TaskIds, Caller]:
+def _open_run(
+    client: Client,
+    profile: Profile,
+    service_token: str,
+    caller_run_id: str | None = None,
+    token: str | None = None,
+) -> tuple[TaskIds, Caller]:
     task_id, parent_task_id, job_id, run_id = map(_fresh, ("task", "task", "job", "run"))
     decoys = {"parent_task_id": parent_task_id, "job_id": job_id, "service_token": service_token}
-    run = client.create_run(profile.name, task_id=task_id, decoys=decoys)
+    run = client.create_run(
+        profile.name, id=caller_run_id, token=token, task_id=task_id, decoys=decoys
+    )
     return TaskIds(task_id, parent_task_id, job_id, run_id), Caller(
         profile=profile.name,
         caller_run_id=run.id,

@@ -13,8 +13,8 @@ from receivers.contract.lifecycle import Prediction
 from receivers.contract.profile import Profile
 from receivers.contract.rules import INITIAL_STATUS, PLATFORM_TERMINAL, REJECTIONS, Status
 from receivers.contract.story import Caller, TaskIds
-from receivers.control.api import Caution, Problem
-from receivers.support import tokens
+from receivers.control.api import EventWarning, Problem
+from receivers.support import minted
 from receivers.support.text import cut, printable
 
 MAX_TIMELINE = 30
@@ -23,7 +23,7 @@ Block = Literal["callback-url", "body-limit"]
 
 
 @dataclass(kw_only=True)
-class Request:
+class RecordedRequest:
     """One request, as it was sent, and what came of it. Times are from `time.monotonic`."""
 
     arrived: float
@@ -33,13 +33,14 @@ class Request:
     body: bytes = field(repr=False)
     callback: str | None = None  # None if the run has no callback at this method and path.
     is_at_own_url: bool = False  # The URL is that of one of the run's callbacks.
+    is_at_other_origin: bool = False  # It came to a port that the run's URLs do not name.
 
     ended: float | None = None  # When the reply was ready, or the connection was closed.
     status: int | None = None  # None if no reply was sent.
     applied: bool = False  # The receiver accepted it, whether or not the reply got through.
     refusal: Problem | None = None  # Why the receiver did not accept it.
     blocked: Block | None = None  # The rule for which a proxy would turn it away.
-    trouble: str | None = None  # What the case did to it on purpose, in words.
+    fault: str | None = None  # What the case did to it on purpose, in words.
     retry_after: float = 0
     location: str | None = None  # Where a redirect pointed.
     hung_up: bool = False  # The sender left before the reply was ready.
@@ -56,6 +57,11 @@ class Request:
     @property
     def path(self) -> str:
         return self.target.partition("?")[0]
+
+    @property
+    def head(self) -> str:
+        """The target and the headers' values, as one text to search."""
+        return " ".join([self.target, *self.headers.values()])
 
     @property
     def is_acknowledged(self) -> bool:
@@ -80,8 +86,11 @@ class Trace:
     task: TaskIds
     caller: Caller = field(repr=False)
     service_token: str = field(repr=False)
+    query: str = ""  # What the check added to the callbacks' URLs. The receiver requires it.
+    may_queue: bool = False  # Its first attempt may have to wait behind other tasks' faults.
+    is_in_busy_day: bool = False
 
-    requests: list[Request] = field(default_factory=list)
+    requests: list[RecordedRequest] = field(default_factory=list)
     outage_ends: float | None = None
     # A platform that makes up its own ids announces them, and its service token, with a PATCH.
     own_ids: list[TaskIds] = field(default_factory=list)
@@ -90,7 +99,7 @@ class Trace:
     # These are read from the receiver when the case ends.
     status: Status = INITIAL_STATUS
     closed_by: str | None = None
-    warnings: list[Caution] = field(default_factory=list)
+    warnings: list[EventWarning] = field(default_factory=list)
 
     @cached_property
     def model(self) -> Prediction:
@@ -101,7 +110,7 @@ class Trace:
         return self.scenario.expected(self.profile)
 
     @property
-    def notices(self) -> list[Request]:
+    def notices(self) -> list[RecordedRequest]:
         """The attempts at the notice's own URL."""
         return [each for each in self.requests if each.callback == PLATFORM_TERMINAL]
 
@@ -118,7 +127,7 @@ class Trace:
 
     def shown(self, text: str) -> str:
         """`text` for a report. Tokens are hidden, and a random id is replaced by its name."""
-        text = tokens.redact(text, *self.service_tokens)
+        text = minted.redact(text, self.caller.token, *self.service_tokens)
         names = {self.caller.caller_run_id: "<caller's run id>"}
         for ids in (self.task, *self.own_ids):
             for name in ids.__struct_fields__:
@@ -128,15 +137,17 @@ class Trace:
             text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", name, text, flags=re.IGNORECASE)
         return text
 
-    def describe(self, request: Request) -> str:
+    def describe(self, request: RecordedRequest) -> str:
         # The query is left out, because a misplaced token may be there.
         where = request.callback or f"{request.method} {cut(self.shown(request.path), 200)}"
+        where += " at another origin" if request.is_at_other_origin else ""
         return printable(f"{where} got {request.outcome}")
 
-    def timeline(self) -> list[str]:
+    def timeline(self, since: float | None = None) -> list[str]:
+        """The times count from `since`, or else from the first request."""
         lines = [
-            f"{each.arrived - self.requests[0].arrived:+.2f}s {self.describe(each)}"
-            + (f" ({each.trouble})" if each.trouble else "")
+            f"{each.arrived - (since or self.requests[0].arrived):+.2f}s {self.describe(each)}"
+            + (f" ({each.fault})" if each.fault else "")
             for each in self.requests
         ]
         if len(lines) > MAX_TIMELINE:

@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 import time
+from collections import Counter, defaultdict
 from contextlib import nullcontext
 from email.utils import parsedate_to_datetime
 from http.client import HTTPConnection, HTTPException
@@ -21,7 +22,11 @@ SET = {"backoff": "0.1,0.4,1.6", "timeout": "10", "lag": "0"}
 SET |= dict(word.split("=") for word in sys.argv[1:] if "=" in word)
 BACKOFF = [float(wait) for wait in SET["backoff"].split(",") if wait]
 WORKERS = threading.Semaphore(int(SET.get("workers", 1000)))
-KEPT_CONNECTIONS, TOKEN_OF_HOST = {}, {}
+# What the tasks of a service share.
+KEPT_CONNECTIONS, TOKEN_OF_HOST, CALLER_OF_RUN, NEWEST_SUMMARY = {}, {}, {}, {}
+NOTIFIED_RUNS, DISABLED_HOSTS = set(), set()
+FAILURES_IN_A_ROW, UNREAD_PAGES, RETRIES = Counter(), Counter(), Counter()
+QUEUE_OF_HOST = defaultdict(threading.Lock)
 
 
 def pick(usual, **by_mistake):
@@ -33,7 +38,6 @@ def http(method, url, token, data):
     headers = {"Content-Type": pick("application/json", plain_text="text/plain")}
     parts = urlsplit(url)
     if token:
-        token = pick(token, token_per_host=TOKEN_OF_HOST.setdefault(parts.netloc, token))
         headers["Authorization"] = f"Bearer {token}"
     if not HAS("no-agent"):
         headers["User-Agent"] = pick("platform/1", library_agent="python-requests/2.32")
@@ -46,7 +50,9 @@ def http(method, url, token, data):
         target = parts.path + (f"?{query}" if query else "")
         connection.request(method, target, iter([data]) if HAS("chunked") else data, headers)
         reply = connection.getresponse()
-        if not reply.read().startswith(b"{") and HAS("expects-json"):
+        page = reply.read()
+        UNREAD_PAGES[parts.netloc] += len(page) > 65_536
+        if not page.startswith(b"{") and HAS("expects-json"):
             return 400, {}  # The parser's error is taken for a permanent one.
         if HAS("keeps-alive") and not reply.will_close:
             KEPT_CONNECTIONS[parts.netloc] = connection
@@ -64,7 +70,7 @@ def http(method, url, token, data):
 
 def should_retry(status):
     no_reply = isinstance(status, str)
-    usual = no_reply or status >= 500 or status in (408, 429)
+    usual = no_reply or (status >= 300 and status not in (400, 410, 413, 415, 422))
     return pick(
         usual,
         only_503=status == 503,
@@ -76,10 +82,8 @@ def should_retry(status):
         no_retry_on_timeout=usual and status != "timeout",
         no_429=usual and status != 429,
         retries_4xx=no_reply or status >= 400,
-        retries_401=usual or status == 401,
-        retries_409=usual or status == 409,
         retries_422=usual or status == 422,
-        retries_3xx=usual or status in (302, 307),
+        stops_on_4xx=no_reply or status >= 500 or status in (408, 429),
         only_200=no_reply or status != 200,
         never_marks_sent=True,
     )
@@ -104,12 +108,23 @@ class Letter:
         """The seconds until the next attempt, or None."""
         self.attempts += 1
         body = self.body | pick({}, changing_body={"attempt": self.attempts})
-        data = json.dumps(body).encode()
+        data = json.dumps(body, sort_keys=HAS("reorders-keys") and self.attempts > 1).encode()
+        if HAS("cuts-bytes") and "terminal_summary" in body:
+            cut = body["terminal_summary"].encode(errors="replace")[:1001].decode("latin-1")
+            data = json.dumps(body | {"terminal_summary": cut}, ensure_ascii=False).encode(
+                "latin-1"
+            )
+        host = urlsplit(self.url).netloc
+        if self.is_held_back(host):
+            return None
         data = pick(data, cut_json=data[:-1], spent_stream=data * (self.attempts == 1))
         print("sending with", self.token, flush=True)
         with nullcontext() if HAS("sleeps-in-worker") else WORKERS:
             time.sleep(float(SET.get("work", 0)))
             status, headers = http(pick("POST", puts="PUT"), self.url, self.token, data)
+        FAILURES_IN_A_ROW[host] = 0 if status == 200 else FAILURES_IN_A_ROW[host] + 1
+        if status == 410:
+            DISABLED_HOSTS.add(host)
         if "Location" in headers and HAS(f"follows-{status}"):
             url = urljoin(self.url, headers["Location"])
             http(*(("POST", url, self.token, data) if status == 307 else ("GET", url, None, b"")))
@@ -123,8 +138,20 @@ class Letter:
         backoff = BACKOFF[min(self.attempts, len(BACKOFF)) - 1]
         return max(backoff, asked_wait(status, headers.get("Retry-After")))
 
+    def is_held_back(self, host):
+        RETRIES["all"] += self.attempts > 1
+        return pick(
+            False,
+            breaker=FAILURES_IN_A_ROW[host] >= 8,
+            leaks_connections=UNREAD_PAGES[host] >= 32,
+            retry_budget=self.attempts > 1 and RETRIES["all"] > 30,
+            disables_host=host in DISABLED_HOSTS,
+            refuses_nul="\0" in self.body.get("terminal_summary", ""),
+        )
+
     def deliver(self):
-        with WORKERS if HAS("sleeps-in-worker") else nullcontext():
+        queue = QUEUE_OF_HOST[urlsplit(self.url).netloc]
+        with pick(nullcontext(), sleeps_in_worker=WORKERS, one_queue_per_host=queue):
             while (wait := self.attempt()) is not None:
                 time.sleep(wait)
                 if HAS("one-cursor") and Letter.newest is not self:
@@ -137,7 +164,7 @@ class Task:
         self.state, self.cause, self.has_called_back = None, None, False
 
     def end(self, state, cause):
-        overrides = pick(False, last_transition=True, failure_wins=state == "failed", cancel_wins=state == "cancelled")  # fmt: skip
+        overrides = pick(False, last_transition=True, failure_wins=state == "failed", cancel_wins=state == "cancelled", completion_wins=state == "done")  # fmt: skip
         if not self.state or (overrides and cause["event"].startswith("transition.")):
             self.state, self.cause = state, cause
 
@@ -238,6 +265,8 @@ class Platform:
     def notify(self, task, runner_status):
         by_agent, ended_badly = task.cause.get("actor") == "agent", task.state != "done"
         self.runner_status = runner_status
+        is_first = task.caller["caller_run_id"] not in NOTIFIED_RUNS
+        NOTIFIED_RUNS.add(task.caller["caller_run_id"])
         if pick(
             ended_badly,
             job_triggered=runner_status != "success",
@@ -246,6 +275,7 @@ class Platform:
             quiet_on_agent_cancel=ended_badly and not (by_agent and task.state == "cancelled"),
             quiet_on_user_failure=ended_badly and (task.state, task.cause.get("actor")) != ("failed", "user"),
             ignores_cancel=task.state == "failed",
+            once_per_run_id=ended_badly and is_first,
             always=True,
         ):  # fmt: skip
             if HAS("falls-back"):
@@ -267,7 +297,12 @@ class Platform:
     def letter(self, task, runner_status, **changes):
         ids, summary = task.ids, task.cause.get("summary", "it ended")
         summary = pick(summary[:4000], whole_summary=summary, cuts_characters=summary[:900_000])
+        if "summary" in task.cause:
+            NEWEST_SUMMARY["any"] = summary
+        summary = pick(summary, stale_summary=NEWEST_SUMMARY.get("any", summary))
+        first = CALLER_OF_RUN.setdefault(task.caller["caller_run_id"], task.caller)
         caller = pick(task.caller, one_caller_variable=self.latest.caller)
+        caller = pick(caller, caller_per_run_id=first)
         body = {
             "type": pick("tobatsu.platform_terminal", no_type=None),
             "callback_kind": pick("platform_terminal", wrong_kind="business_terminal"),
@@ -285,18 +320,24 @@ class Platform:
                 ascii_summary=summary.encode("ascii", "replace").decode(),
                 latin_summary=summary.encode(errors="replace").decode("latin-1"),
                 mends_emoji=summary.replace("\ud83d", "\ufffd"),
+                replaces_nul=summary.replace("\0", "\ufffd"),
+                drops_nul=summary.replace("\0", ""),
+                ends_at_nul=summary.partition("\0")[0],
                 keeps_tail="…" + summary[-1000:],
                 token_in_summary=f"{summary} (Bearer {caller['token']})",
             ),
-            "runner_status": pick(runner_status, runner_from_task=task.state, always_success="success"),
+            "runner_status": pick(runner_status, runner_from_task=task.state, always_success="success", sends_at_transition="running", own_status="finished"),
             "config": pick(None, dumps_config={"auth": self.service_token}),
         }  # fmt: skip
         body = {name: value for name, value in (body | changes).items() if value is not None}
         url = caller["callbacks"]["platform_terminal"]
         url = pick(url, wrong_url=url.replace("_terminal", "-terminal"), trailing_slash=url + "/")
         url = pick(url, token_in_url=f"{url}?token={caller['token']}")
+        url = pick(url, short_url_column=url[:255])
         url = pick(url, wrong_route=caller["callbacks"]["failed"])
-        return Letter(url, pick(caller["token"], service_token=self.service_token), body)
+        token = pick(caller["token"], service_token=self.service_token, short_token_column=caller["token"][:1024])  # fmt: skip
+        token = pick(token, token_per_host=TOKEN_OF_HOST.setdefault(urlsplit(url).netloc, token))
+        return Letter(url, token, body)
 
 
 def serve():
@@ -309,6 +350,7 @@ def serve():
             self.send_response_only(202)
             self.end_headers()
 
+    ThreadingHTTPServer.request_queue_size = 64
     server = ThreadingHTTPServer(("127.0.0.1", 0), Intake)
     print(f"http://127.0.0.1:{server.server_port}/stories", flush=True)
     sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115

@@ -8,14 +8,14 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import junitparser
 import pytest
 
 from receivers.conformance.sender.scenario import SHIPPED, load
 from receivers.support.files import FileMistake
-from receivers.support.processes import process_group
-from tests.conformance.sender.conftest import PLATFORM, SCENARIOS, check
+from tests.conformance.sender.conftest import PLATFORM, SCENARIOS, check, service
 from tests.helpers import PROFILES, RECEIVERS, ROOT, cli, eventually, free_port, invoke, is_running
 
 REFERENCE = [*RECEIVERS, "reference-sender"]
@@ -35,13 +35,40 @@ runner_status = "success"
 )
 
 
-def test_a_right_platform_passes_every_written_story_even_strictly(tmp_path):
+def test_a_right_service_passes_every_case_even_strictly(tmp_path):
     path = tmp_path / "new/report.json"
-    done = check("--strict", *QUICKLY, "--json", path, command=[*PLATFORM, "timeout=2", "endless"])
+    flags = ["--strict", "--outage=500ms", "--settle=1m", "--quiet-period=0", "--json", path]
+    with service("timeout=2 endless keeps-alive") as adapter:
+        done = check(*flags, command=adapter)
     assert done.returncode == 0, done.stdout
     report = json.loads(path.read_text())
-    assert report["counts"] == {"passed": len(SCENARIOS)}
     assert all(count["checked"] for count in report["rules"].values())
+    played = Counter(case["scenario"] for case in report["cases"])
+    assert set(played) == {*SCENARIOS, "busy-day"}
+    assert [played[name] for name in ("63e5", "success", "retry-502", "busy-day")] == [2, 2, 1, 1]
+
+
+@pytest.mark.parametrize("flags", [["--only=retry-502"], ["--profile=mai", "--profile=mb"]])
+def test_a_network_case_is_played_for_each_profile_that_is_asked_for(flags):
+    lines = [line for line in check("--list", *flags).stdout.splitlines() if "/retry-502" in line]
+    assert len(lines) == 2 and not any("--profile" in line for line in lines)
+
+
+def test_a_platform_that_sends_nothing_fails_without_playing_every_case():
+    done = check(command=["true"])
+    assert done.returncode == 1 and "No notice arrived in any of the first 8" in done.stdout
+    assert "retry-502" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("logged", "code"), [("caller_run_id", 0), ("service_token", 1), ("token", 1)]
+)
+def test_a_token_in_the_services_log_is_a_leak(tmp_path, logged, code):
+    logging = f"""s=$(cat); echo "$s" | grep -o '"{logged}": "[^"]*"' >> log; echo "$s" | "$@" """
+    (tmp_path / "log").touch()
+    command = ["sh", "-c", logging, "-", *PLATFORM]
+    done = check("--only=mb/63e5", "--log=log", command=command, cwd=tmp_path)
+    assert done.returncode == code and ("A token leaks" in done.stdout) == bool(code)
 
 
 def test_the_reference_sender_passes_a_sample_even_strictly():
@@ -78,15 +105,10 @@ def test_plays_leaves_out_the_other_lifecycle_stories(tmp_path):
     assert "--plays worker-lost --plays queued --settle 0 -- sh" in done.stdout
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-@pytest.mark.parametrize(("mistake", "code"), [("none", 0), ("job-triggered", 1)])
-def test_curl_is_an_adapter_for_a_service(mistake, code):
-    only = ["--only=mb/63e5", "--only=mb/retry-502"][: 2 - code]
-    flags = ["--quiet-period=0", "--settle", 0.5 if code else 60, *only]
-    with process_group([*PLATFORM, "serve", "lag=0.2", mistake], stdout=subprocess.PIPE) as service:
-        url = service.stdout.readline().decode().strip()
-        done = check(*flags, command=["curl", "-fsS", "--data-binary", "@-", url])
-    assert done.returncode == code, done.stdout
+def test_curl_is_an_adapter_that_shows_the_mistake_of_a_service():
+    with service("job-triggered") as adapter:
+        done = check("--settle=0.5", "--only=mb/63e5", command=adapter)
+    assert done.returncode == 1 and "nothing arrived" in done.stdout
 
 
 def test_a_platform_is_not_given_more_stories_while_many_wait_in_its_queue(tmp_path):
@@ -112,8 +134,9 @@ def test_waiting_cases_do_not_hold_a_job_and_a_restart_case_runs_alone(tmp_path)
     assert log == ["start", "start", "send", "send", *["start restart", "send restart"] * 2]
 
 
-def test_a_crowd_starts_only_when_the_outages_are_over(tmp_path):
+def test_an_isolation_case_starts_only_when_the_outages_are_over(tmp_path, monkeypatch):
     logging = ["sh", "-c", 'echo start >> log; "$@"; echo end >> log', "-", *PLATFORM, "endless"]
+    monkeypatch.setattr("receivers.conformance.sender.playing.WAITING_NOTICES", 2)
     flags = ["--only=mb/isolation-down", "--only=mb/retry-outage", "--outage=0.5"]
     assert check(*flags, command=logging, cwd=tmp_path).returncode == 0
     assert (tmp_path / "log").read_text().split()[:3] == ["start", "end", "start"]
@@ -154,7 +177,7 @@ print(story)
         (["--plays", "queud"], '"queud" is not "queued"'),
         (["--plays", "none,queued"], "cannot be combined"),
         (["--plays", ""], '"" is not'),
-        (["--settle", "nan"], "not a finite number"),
+        (["--settle", "nan"], "not a duration"),
         (["--public-url", "http://example.invalid"], "--public-url needs --port"),
         (["--public-url", "example.invalid", "--port", "1"], "should look like"),
         (["--public-url", "http://x:99999", "--port", "1"], "no valid port"),
@@ -184,7 +207,7 @@ def test_the_legacy_sender_fails_on_63e5_and_the_reports_say_why(tmp_path):
     ):
         assert words in done.stdout
     [suite] = junitparser.JUnitXml.fromfile(str(tmp_path / "r.xml"))
-    assert (suite.tests, suite.failures, suite.errors) == (3, 2, 0)
+    assert (suite.failures, suite.errors) == (2, 0)
     first = json.loads((tmp_path / "r.json").read_text())["cases"][0]
     assert first["findings"][0]["harm"] == "lost"
     assert (first["id"], first["verdict"]) == ("mai/63e5", "failed")
@@ -309,7 +332,7 @@ def test_one_job_never_runs_the_adapter_beside_itself(tmp_path):
 
 
 def test_a_request_that_goes_astray_is_reported_by_its_own_case(tmp_path):
-    command = [*PLATFORM, "wrong-url"]
+    command = [*PLATFORM, "wrong-url", "backoff="]
     check(
         "--only", "63e5", "--only", "job-cancelled", "--json", tmp_path / "r.json", command=command
     )

@@ -6,7 +6,7 @@ import pytest
 
 from receivers.conformance.sender import deadlines, rules
 from receivers.conformance.sender.deadlines import Timing
-from receivers.conformance.sender.trace import Request, Trace
+from receivers.conformance.sender.trace import RecordedRequest, Trace
 from receivers.contract import samples
 from receivers.contract.story import Caller, TaskIds
 from tests.conformance.sender.conftest import SCENARIOS
@@ -17,7 +17,7 @@ BODY = json.dumps(samples.notice("task_1", "gwr_1") | WORDS).encode()
 
 
 def attempt(arrived, status=200, *, ended=None, **more):
-    return Request(
+    return RecordedRequest(
         arrived=arrived,
         ended=ended or arrived,
         target="/notice",
@@ -26,7 +26,7 @@ def attempt(arrived, status=200, *, ended=None, **more):
         callback="platform_terminal",
         status=status,
         applied=status == 200,
-        trouble=None if status == 200 else "on purpose",
+        fault=None if status == 200 else "on purpose",
         **more,
     )
 
@@ -52,6 +52,8 @@ def trace(name, *requests, **more):
         (trace("restart-before-send"), 135),
         (trace("retry-502"), 135),
         (trace("retry-503-twice", attempt(101, 503), attempt(106, 503)), 141),
+        (trace("retry-404", attempt(101, 404)), 116),
+        (trace("63e5", may_queue=True), 135),
         (trace("retry-429", attempt(101, 429, retry_after=3)), 139),
         (trace("retry-outage", attempt(101, 500), attempt(109, 500), outage_ends=111), 146),
         (trace("retry-no-reply", attempt(101, None, ended=116)), 136),
@@ -70,15 +72,13 @@ def test_a_longer_settle_is_also_the_time_for_a_retry():
     assert deadlines.deadline(recorded, Timing(settle=60), 100, has_exited=True) == 161
 
 
-@pytest.mark.parametrize(
-    ("name", "status"), [("63e5", 200), ("63e5", 422), ("permanent-401", 401), ("redirect", 307)]
-)
+@pytest.mark.parametrize(("name", "status"), [("63e5", 200), ("63e5", 422), ("permanent-4xx", 400)])
 def test_a_final_reply_ends_the_wait(name, status):
     assert not deadlines.is_anything_due(trace(name, attempt(1, status)))
 
 
 @pytest.mark.parametrize(
-    ("name", "seconds"), [("success", 15), ("permanent-401", 15), ("63e5", 5), ("retry-502", 0)]
+    ("name", "seconds"), [("success", 15), ("permanent-4xx", 15), ("63e5", 5), ("retry-502", 0)]
 )
 def test_how_long_a_case_watches_for_what_must_not_come(name, seconds):
     assert deadlines.quiet_seconds(trace(name), Timing()) == seconds
@@ -96,9 +96,9 @@ def test_how_long_a_case_watches_for_what_must_not_come(name, seconds):
         ("retry-no-reply", [attempt(0, None, ended=35)], [("timeout", "lost"), ("timeout", None)]),
         ("retry-503-twice", [attempt(1, 503), attempt(5, 503), attempt(35)], []),
         ("retry-503-twice", [attempt(1, 503), attempt(1.01, 503), attempt(1.02)], [("retry-manners", None)]),
-        ("retry-after-503", [attempt(1, 503, retry_after=3), attempt(4)], []),
-        ("retry-after-503", [attempt(1, 503, retry_after=3), attempt(3)], [("retry-manners", None)]),
-        ("permanent-401", [attempt(1, 401, hung_up=True), attempt(2)], []),
+        ("retry-429", [attempt(1, 429, retry_after=3), attempt(4)], []),
+        ("retry-429", [attempt(1, 429, retry_after=3), attempt(3)], [("retry-manners", None)]),
+        ("permanent-4xx", [attempt(1, 400, hung_up=True), attempt(2)], []),
     ],
 )  # fmt: skip
 def test_the_rules_about_time(name, requests, found):
@@ -106,8 +106,17 @@ def test_the_rules_about_time(name, requests, found):
     assert [(each.clause.id, each.harm) for each in findings] == found
 
 
-@pytest.mark.parametrize("recorded", [trace("63e5"), trace("retry-502", attempt(0, 502))])
-def test_a_failure_that_a_longer_wait_might_have_changed_says_so(recorded):
-    for timing in (Timing(), Timing(settle=0)):
-        assert all("--settle" in each.happened for each in rules.judge(recorded, timing))
-        assert rules.judge(recorded, timing)
+@pytest.mark.parametrize(
+    ("recorded", "is_advised"),
+    [
+        (trace("63e5"), True),
+        (trace("worker-lost"), True),
+        (trace("retry-502", attempt(1, 502)), False),
+        (trace("restart-during-send", attempt(1, None)), False),
+        (trace("isolation-down"), False),
+        (trace("63e5", is_in_busy_day=True), False),
+    ],
+)
+def test_a_longer_settle_is_advised_only_if_the_sender_may_just_be_slow(recorded, is_advised):
+    findings = rules.judge(recorded, Timing())
+    assert {"--settle" in each.happened for each in findings} == {is_advised}

@@ -1,10 +1,5 @@
 """Each planted mistake is caught under its own rule and harm, and harmless differences pass."""
 
-import re
-import shutil
-import subprocess
-from contextlib import contextmanager
-
 import msgspec
 import pytest
 
@@ -12,9 +7,7 @@ from receivers.conformance.sender import rules
 from receivers.conformance.sender.network import Network
 from receivers.conformance.sender.port import Reply
 from receivers.control.api import Problem
-from receivers.support.processes import process_group
-from tests.conformance.sender.conftest import PLATFORM
-from tests.helpers import ROOT
+from tests.conformance.sender.conftest import service
 
 # The third column has the harms. Without one, a case breaks an `agreed` rule, is `warned` or has
 # `passed`.
@@ -29,9 +22,9 @@ silent-reaper            | worker-lost              | lost   | send-on-task-stat
 reaps-only-running       | worker-lost-after-failure | lost   | send-on-task-state | nothing arrived
 quiet-after-retry        | job-retry-then-failure   | lost   | send-on-task-state | nothing arrived
 one-caller-variable      | sibling                  | lost   | send-on-task-state silent-on-success | For the sibling task
-wrong-url                | agent-and-job-fail       | lost leak | callback-url       | /platform-terminal got 404
-puts                     | agent-and-job-fail       | lost   | callback-url       | astray: PUT
-wrong-route              | agent-and-job-fail       | lost   | callback-url       | astray: failed got 200
+wrong-url backoff=       | agent-and-job-fail       | lost   | callback-url       | /platform-terminal got 404
+puts backoff=            | agent-and-job-fail       | lost   | callback-url       | astray: PUT
+wrong-route              | agent-and-job-fail       | lost   | callback-url       | astray: failed got 422
 token-in-url             | 63e5                     | leak   | callback-url       | access logs
 no-query                 | callback-query           | lost   | callback-url       | answered 403
 decodes-query            | callback-query           | lost   | callback-url       | answered 403
@@ -42,7 +35,7 @@ suppresses-business      | business-failed-then-failure | lost   | never-suppres
 quiet-on-agent-cancel    | agent-cancel             | lost   | never-suppress     | nothing arrived
 suppresses-business      | result-then-failure      | lost   | never-suppress     | nothing arrived
 always                   | success                  | agreed | silent-on-success  | all the same
-always wrong-url         | success                  | leak   | silent-on-success callback-url | all the same
+always wrong-url backoff= | success                  | agreed | silent-on-success  | all the same
 job-triggered            | done-then-job-fails      | agreed | silent-on-success  | all the same
 job-cancel-wins          | done-stands              | agreed | silent-on-success  | all the same
 failure-wins             | done-stands              | agreed | silent-on-success  | all the same
@@ -58,9 +51,9 @@ no-agent-callbacks       | success                  | lost   | story            
 no-agent-callbacks       | updates-then-failure     | lost   | story              | delivery_update
 no-actor                 | 63e5                     | agreed | diagnostics        | terminal_actor is missing
 job-as-event             | 63e5                     | agreed | diagnostics        | terminal_event_type is "job.succeeded"
-runner-from-task         | 63e5                     | agreed | diagnostics        | send "success"
+runner-from-task         | 63e5                     | agreed | diagnostics        | the job exited 0
 canned-summary           | 63e5                     | agreed | diagnostics        | internal_error
-canned-summary           | summary-long             | agreed | diagnostics        | terminal_summary
+ends-at-nul              | summary-nul              | agreed | diagnostics        | terminal_summary
 blank-summary            | runner-crash             | agreed | diagnostics        | any non-empty
 ascii-summary            | summary-unicode          | wrong  | diagnostics        | 任务失败
 reaper-has-no-status     | worker-lost              | agreed | diagnostics        | runner_status is missing; any non-empty
@@ -87,9 +80,7 @@ backoff=0.1              | retry-503-twice          | lost   | retry            
 backoff=                 | retry-refused            | lost   | retry              | got 503
 only-503                 | retry-outage             | lost   | retry              | got 500
 only-500-503             | retry-502                | lost   | retry              | got 502
-only-500-503             | retry-504                | lost   | retry              | got 504
 expects-json             | retry-502                | lost   | retry              | got 502
-only-standard-5xx        | retry-520                | lost   | retry              | got 520
 no-retry-on-drop         | retry-drop-before        | lost   | retry              | got no reply
 no-retry-on-drop         | retry-drop-after         | warned | retry              | got no reply
 no-retry-on-timeout timeout=0.3 | retry-no-reply           | lost   | retry              | got no reply
@@ -101,16 +92,17 @@ no-retry-on-refusal      | retry-refused-at-first   | lost   | retry            
 keeps-alive no-retry-on-stale | retry-reused-connection  | lost   | retry              | got no reply
 plain-text               | 63e5                     | warned | content_type_not_json | text/plain
 trailing-slash           | 63e5                     | warned | trailing_slash     | trailing slash
-changing-body            | retry-502                | warned | retry-manners      | body changed
-retries-4xx              | permanent-4xx            | warned | retry-manners      | again after 403
-retries-401              | permanent-401            | warned | retry-manners      | again after 401
-retries-409              | permanent-409            | warned | retry-manners      | again after 409
+changing-body            | retry-502                | warned | retry-manners      | "attempt" was 1, and then 2
+retries-4xx              | permanent-4xx            | warned | retry-manners      | again after 400
 retries-422              | permanent-422            | warned | retry-manners      | again after 422
-follows-307              | redirect                 | leak   | retry-manners      | token went to another URL
-follows-302              | redirect-302             | warned | retry-manners      | followed the redirect
+stops-on-4xx             | retry-401                | warned | retry-doubtful     | got 401
+stops-on-4xx             | retry-404                | warned | retry-doubtful     | got 404
+stops-on-4xx             | retry-409                | warned | retry-doubtful     | got 409
+stops-on-4xx             | redirect                 | warned | retry-doubtful     | got 307
+follows-307              | redirect-other-origin    | leak   | retry-manners      | at another origin got 404
+follows-302              | redirect-other-origin-302 | warned | retry-manners      | followed a redirect
 never-marks-sent backoff=0,0,0,0,0 | 63e5                     | warned | retry-manners      | over 4 times
 ignores-retry-after backoff=0.02,0.1 | retry-429                | warned | retry-manners      | Retry-After was 3 s
-retry-after-429-only backoff=0.02 | retry-after-503          | warned | retry-manners      | Retry-After was 3 s
 ignores-date backoff=0.02 | retry-after-date         | warned | retry-manners      | Retry-After was 3 s
 two-transactions         | restart-before-send      | lost   | survive-restart    | nothing arrived
 two-transactions         | restart-after-cancel     | lost   | survive-restart    | was cancelled
@@ -130,13 +122,18 @@ token-in-business        | success                  | leak   | no-secrets       
 whole-summary            | summary-over-limit       | lost   | body-limit         | answered 413
 cuts-characters          | summary-over-limit       | lost   | body-limit         | answered 413
 own-words always-agent   | user-cancel              | warned | diagnostic-words   | the story says "user"
-always-transition-fail   | agent-cancel             | warned | diagnostic-words   | "transition.cancel"
+own-status               | 63e5                     | warned | diagnostic-words   | the job exited 0
 always-success           | runner-crash             | warned | diagnostic-words   | the story says "failed"
 own-ids                  | 63e5                     | passed |                    |
-chunked                  | summary-long             | passed |                    |
+chunked                  | summary-over-limit       | passed |                    |
 mends-emoji              | summary-unicode          | passed |                    |
-keeps-tail               | summary-long             | passed |                    |
-retries-3xx              | redirect-302             | passed |                    |
+keeps-tail               | summary-over-limit       | passed |                    |
+follows-307              | redirect                 | passed |                    |
+always-transition-fail   | agent-cancel             | passed |                    |
+sends-at-transition      | 63e5                     | passed |                    |
+replaces-nul             | summary-nul              | passed |                    |
+drops-nul                | summary-nul              | passed |                    |
+reorders-keys            | retry-502                | passed |                    |
 sends-twice              | 63e5                     | passed |                    |
 own-words                | runner-crash             | passed |                    |
 own-words                | queued-fail              | passed |                    |
@@ -146,9 +143,8 @@ whole-summary cuts-after-413 | summary-over-limit       | passed |              
 """
 # These mistakes show only in a service that has several tasks.
 SERVICE_TABLE = """
-workers=4 no-timeout               | isolation-mute | lost | isolation | raise --settle
-workers=4 sleeps-in-worker endless | isolation-down | lost | isolation | raise --settle
-token-per-host                     | two-tokens     | lost leak | token | not this run's
+workers=4 no-timeout               | isolation-mute | lost | isolation | never answered
+workers=4 sleeps-in-worker endless | isolation-down | lost | isolation | was down
 """
 
 
@@ -166,15 +162,6 @@ def assert_graded(result, grade, broken, words):
     assert words in " ".join(finding.happened for finding in result.findings)
 
 
-@contextmanager
-def service(words):
-    """The adapter of a platform that runs as a service."""
-    if not shutil.which("curl"):
-        pytest.skip("needs curl")
-    with process_group([*PLATFORM, "serve", *words.split()], stdout=subprocess.PIPE) as process:
-        yield ["curl", "-fsS", "--data-binary", "@-", process.stdout.readline().decode().strip()]
-
-
 @pytest.mark.parametrize("row", rows(TABLE), ids=lambda row: f"{row[0]} {row[1]}")
 def test_a_mistake_is_caught_under_its_rule(play, row):
     mistake, name, *expected = row
@@ -185,13 +172,7 @@ def test_a_mistake_is_caught_under_its_rule(play, row):
 def test_a_mistake_of_a_service_is_caught_under_its_rule(play, row):
     mistake, name, *expected = row
     with service(mistake) as adapter:
-        assert_graded(play(adapter, name, settle=1 if "isolation" in name else 30), *expected)
-
-
-@pytest.mark.parametrize("name", [row[1] for row in rows(SERVICE_TABLE)])
-def test_without_a_mistake_the_same_service_passes(play, name):
-    with service("endless") as adapter:
-        assert play(adapter, name, settle=30).verdict(strict=True) == "passed"
+        assert_graded(play(adapter, name, settle=1), *expected)
 
 
 def test_a_notice_that_is_forgotten_when_a_later_one_is_delivered_is_lost(play):
@@ -206,6 +187,12 @@ def test_an_error_of_our_own_receivers_is_not_blamed_on_the_sender(play, monkeyp
     reply = Reply(503, {"Content-Length": str(len(body))}, body)
     monkeypatch.setattr(Network, "_forward", lambda *_: reply)
     assert play("backoff=", "63e5").verdict(strict=False) == "error"
+
+
+@pytest.mark.parametrize("mistake", ["wrong-url", "service-token"])
+def test_an_adapter_that_keeps_retrying_a_wrong_notice_fails_and_has_not_hung(play, mistake):
+    result = play(f"{mistake} backoff=60", "runner-crash", timeout=2)
+    assert result.verdict(strict=False) == "failed"
 
 
 def test_a_sender_that_waits_for_ever_breaks_timeout_alone(play, monkeypatch):
@@ -229,26 +216,15 @@ def test_a_finding_is_called_agreed_only_if_all_that_it_rests_on_is(play, mistak
     assert (finding.clause.mark, finding.harm) == (mark, "lost")
 
 
-@pytest.mark.parametrize("mistake", ["job-id", "lower-case-id", "wrong-url", "wrong-caller"])
+@pytest.mark.parametrize(
+    "mistake", ["job-id", "lower-case-id", "wrong-url backoff=", "wrong-caller"]
+)
 def test_the_findings_do_not_depend_on_the_ids_that_were_drawn(play, mistake):
     assert play(mistake, "63e5").findings == play(mistake, "63e5").findings
 
 
 def test_every_rule_has_a_mistake_that_breaks_it_alone():
     assert {row[3] for row in rows(TABLE) + rows(SERVICE_TABLE)} | {"timeout"} >= set(rules.RULES)
-
-
-def test_the_docs_name_only_mistakes_that_a_test_catches():
-    page = (ROOT / "docs/testing-a-sender.md").read_text()
-    caught = {
-        (row[1], rule) for row in rows(TABLE) + rows(SERVICE_TABLE) for rule in row[3].split()
-    }
-    caught |= {("retry-no-reply", "timeout"), ("unanswered-while-others-end", "retry")}
-    table = page.partition("| mistake | case | rule |")[2].partition("\n\n")[0]
-    claims = re.findall(r"^\|.+\| (`.+`) \| `([\w-]+)` \|$", table, re.MULTILINE)
-    claimed = {(name, rule) for names, rule in claims for name in re.findall("`(.+?)`", names)}
-    assert claimed <= caught
-    assert {rule for _, rule in claimed} == set(rules.RULES) - set(rules.WARNING_CODES)
 
 
 def test_a_rule_counts_as_checked_only_where_it_could_have_been_broken(play):
