@@ -1,4 +1,4 @@
-"""Put the missing notice of each run that was left open into an outbox."""
+"""Have an outbox send the notice of each run that was left open, whatever it has tried before."""
 
 from typing import TYPE_CHECKING
 
@@ -14,8 +14,7 @@ if TYPE_CHECKING:
 # What became of a run's notice, by the word that `--json` prints.
 OUTCOMES = {
     "queued": "queued now. `receivers outbox work` delivers it",
-    "waiting": "already waiting in the outbox",
-    "dead": "dead in the outbox. `receivers outbox list` says why",
+    "dead": "cannot be sent with that URL and token. `receivers outbox list` says why",
     "no_url": "not queued, because the task has no callback_url",
     "no_token": "not queued, because the task has no callback_token",
 }
@@ -42,7 +41,7 @@ def enqueue(audit: Audit, outbox: "Store") -> None:
         if url and token:
             summary = summary and without_secrets(summary, url, token)
             ending = Ending(task_id=task_id, state=state, summary=summary)
-            repairs[task_id] = outbox.enqueue(ending, url=url, token=token, caller_run_id=run_id)
+            repairs[task_id] = outbox.repair(ending, url=url, token=token, caller_run_id=run_id)
         else:
             repairs[task_id] = "no_token" if url else "no_url"
     audit.repairs = repairs

@@ -80,8 +80,8 @@ _FILE_OR_URL = click.Path(readable=False)
 @click.option(
     "--enqueue",
     metavar="DATABASE",
-    help="Put a notice for each run that was left open into this database's outbox. The tasks "
-    "need the columns callback_url and callback_token.",
+    help="Have this database's outbox send a notice for each run that was left open, even if it "
+    "has sent one before. The tasks need the columns callback_url and callback_token.",
 )
 @click.option("--schema", metavar="NAME", help="The schema of that outbox, if it has one.")
 @click.option(

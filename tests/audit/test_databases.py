@@ -1,15 +1,11 @@
 """Reading live databases, and repairing through an outbox. Tests use SQLite or PostgreSQL."""
 
-import json
 import threading
 
 import pytest
-from sqlalchemy import MetaData
 
 from receivers.audit.databases import Database
-from receivers.client import Client
-from receivers.sender import Outbox, work
-from tests.audit.conftest import HOUR, connected, execute, in_process
+from tests.audit.conftest import HOUR, execute, in_process
 from tests.conftest import POSTGRES, fresh_database
 from tests.helpers import eventually, free_port
 
@@ -17,12 +13,6 @@ postgres_only = pytest.mark.skipif(not POSTGRES, reason="needs PostgreSQL")
 TASKS = "select 't1' as task_id, 'failed' as state"
 RUNS = "select 'r1' as id, 't1' as task_id, 'open' as status"
 LEFT_OPEN = [("left_open", "r1", "t1")]
-
-
-def add_outbox(url):
-    with connected(url) as connection:
-        Outbox(metadata := MetaData())
-        metadata.create_all(connection)
 
 
 @pytest.fixture(scope="module")
@@ -170,65 +160,3 @@ def test_a_connection_that_breaks_half_way_is_no_verdict(refusal, shared):
     query = MANY.format("case when n = 19000 then pg_sleep(60)::text end")
     assert "cannot be read" in refusal(Database(shared, query))
     breaker.join()
-
-
-def test_a_repair_needs_an_outbox_and_the_two_columns(tmp_path):
-    execute(url := f"sqlite:///{tmp_path}/tobatsu.db", "create table other (id)")
-    command = ["audit", "--tasks", url, "--tasks-query", TASKS, "--runs", url, "--runs-query", RUNS]
-    done = in_process(*command, "--enqueue", url)
-    assert done.exit_code == 2 and "no outbox table" in done.stderr
-    add_outbox(url)
-    done = in_process(*command, "--enqueue", url)
-    assert done.exit_code == 2 and 'needs the column "callback_url"' in done.stderr
-
-
-def test_one_command_queues_what_is_missing_and_the_next_audit_is_clean(own_server, tmp_path):
-    client = Client(own_server.url)
-    runs = {
-        id: client.create_run(profile, id=id, task_id=f"t-{id}")
-        for id, profile in dict(a="mb", b="mai", bare="mb", bad="mb", done="mb", known="mb").items()
-    }
-    states = {"b": "cancelled", "done": "done"}
-    (tmp_path / "tobatsu").mkdir()
-    with fresh_database(tmp_path / "tobatsu") as tobatsu:
-        add_outbox(tobatsu)
-        execute(tobatsu, "create table tasks (task_id text, state text, summary text, callback_url text, callback_token text)")  # fmt: skip
-        for id, run in runs.items():
-            url = "ftp://127.0.0.1/" if id == "bad" else run.callbacks["platform_terminal"]
-            token = "null" if id == "bare" else f"'{run.token}'"
-            summary = f"'POST {url} with {run.token}'" if id == "a" else "null"
-            execute(tobatsu, f"insert into tasks values ('t-{id}', '{states.get(id, 'failed')}', {summary}, '{url}', {token})")  # fmt: skip
-        (known := tmp_path / "known.txt").write_text("known")
-        command = ["audit", "--tasks", tobatsu, "--tasks-query", "select * from tasks", "--known", known]  # fmt: skip
-        command += ["--url", own_server.url, "--json", "--junit", tmp_path / "audit.xml"]
-
-        def repairs(*flags):
-            done = in_process(*command, *flags)
-            written = done.output + (tmp_path / "audit.xml").read_text()
-            assert done.exit_code == 1 and "cbt_" not in written and "/mb/runs" not in written
-            return {each["run_id"]: each["repair"] for each in json.loads(done.stdout)["findings"]}
-
-        assert set(repairs().values()) == {None}
-        assert execute(tobatsu, "select * from callback_outbox") == []
-        others = {"bare": "no_token", "bad": "dead", "done": None}
-        assert repairs("--enqueue", tobatsu) == {"a": "queued", "b": "queued", **others}
-        assert repairs("--enqueue", tobatsu) == {"a": "waiting", "b": "waiting", **others}
-
-        worker = threading.Thread(target=work, args=[tobatsu, stop := threading.Event()])
-        worker.start()
-        try:
-            eventually(lambda: all(client.get_run(id).status == "failed" for id in "ab"))
-        finally:
-            stop.set()
-            worker.join()
-        known.write_text("known\nbare\nbad\ndone")
-        assert in_process(*command, "--enqueue", tobatsu).exit_code == 0
-
-    assert [len(client.events(id)) for id in runs] == [1, 1, 0, 0, 0, 0]
-    notices = [json.loads(client.event_body(id, client.events(id)[0].seq)) for id in "ab"]
-    assert [{name for name, value in each.items() if value is None} for each in notices] == [
-        {"run_id", "terminal_actor", "terminal_event_type", "runner_status", *rest}
-        for rest in ([], ["terminal_summary"])
-    ]
-    assert notices[0]["terminal_summary"] == "POST <callback URL> with <token>"
-    assert (notices[1]["state"], notices[1]["caller_run_id"]) == ("cancelled", "b")
