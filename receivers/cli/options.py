@@ -1,6 +1,5 @@
 """Options and errors that several commands share."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,20 +16,6 @@ from receivers.support.text import quote
 # `guard.py` reads these types, and refuses an output that would overwrite an input.
 INPUT_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 OUTPUT_FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
-
-
-class Number(click.FloatRange):
-    """A finite number in a range: click's own FloatRange accepts `nan`."""
-
-    name = "number"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        number: float = super().convert(value, param, ctx)
-        if not math.isfinite(number):
-            self.fail(f"{value} is not a finite number.", param, ctx)
-        return number
 
 
 class Duration(click.types.FloatParamType):
