@@ -155,8 +155,10 @@ def test_every_example_of_the_spec_follows_the_file():
     requests = re.findall(r"```http\nPOST (\S+) .*?\n\n(.*?)```", spec, re.DOTALL)
     notices = [json.loads(body) for path, body in requests if path == "/hooks/tobatsu"]
     assert len(notices) > 10 and all(notice["tenant"] == "blue" for notice in notices)
-    assert {json.loads(body)["type"] for path, body in requests if path == "/hooks/delivery?run=gwr_1"} == {"update", "result"}  # fmt: skip
-    assert "HTTP/1.1 404" not in spec
+    types = {json.loads(body)["type"] for path, body in requests if path == "/hooks/delivery?run=gwr_1"}  # fmt: skip
+    assert types == {"update", "result", "tobatsu.platform_terminal"}  # The last one is refused.
+    assert '"code": "unknown_run"' not in spec and '"code": "unknown_callback"' not in spec
+    assert '"code": "notice_on_business_route"' in spec
     assert "| `paths` | Every other path is our choice. | assumed |" in spec  # Mai's `failed`
     assert "What is the path" in spec.partition("Questions for MB")[0]
     assert "What is the path" not in spec.partition("Questions for MB")[2]

@@ -194,9 +194,6 @@ class EventWarning(Struct):
     mark: Mark = "assumed"
 
 
-Caution = EventWarning
-
-
 class Accepted(Struct):
     status: Status
     effect: Effect

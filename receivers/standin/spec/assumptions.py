@@ -1,7 +1,6 @@
 """Every assumption, and the agreed rule under which the spec shows it."""
 
-from receivers.contract import assumptions
-from receivers.contract import receiver_rules as receiver_rules
+from receivers.contract import assumptions, receiver_rules
 from receivers.contract.profile import Profile
 
 ASSUMPTIONS = assumptions.ASSUMPTIONS | receiver_rules.ASSUMED

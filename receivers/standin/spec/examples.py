@@ -28,6 +28,7 @@ _SHOWN_BY = {
     "diagnostics": "user-cancel",
     "user-agent": "runner-crash",
     "retry": "retry-503-twice",
+    "retry-doubtful": "retry-404",
     "retry-manners": "permanent-4xx",
     "payload": "job-cancelled",
 }

@@ -34,10 +34,15 @@ _FOR_BOTH_RECEIVERS = [
     _ask("How do you answer a business callback for a closed run?", "late-business"),
     _ask("What is in the body of your reply, when you accept and when you refuse?", "reply-body"),
     _ask("Does a run read as closed as soon as you have sent the reply?", "read-after-reply"),
-    _ask("Is a callback on disk before you send its 2xx?", "kept-after-crash"),
+    _ask(
+        "Is a callback on disk before you send its 2xx? If one is sent again after you or your "
+        "database crashed, does it take effect once?",
+        "kept-after-crash",
+    ),
     _ask("Of the callbacks that arrive at once, does exactly one close the run?", "one-winner"),
     _ask("Does one token serve all of a run's callbacks, or has each its own?", "one-token"),
-    _ask("Do you keep tokens out of every reply?", "no-token-in-reply"),
+    _ask("Do you keep tokens out of every reply and log?", "no-token-in-reply", "no-token-in-log"),
+    _ask("Can one task have two runs, and does a notice close each of them?", "same-task"),
     _ask(
         "Do you accept a body that is chunked, arrives in pieces or has a `charset` parameter? Do "
         "you store its text as it was sent?",
@@ -66,7 +71,7 @@ _FOR_BOTH_RECEIVERS = [
     _ask(
         "Do you refuse a notice that is posted to a business callback's URL, and with which status "
         "code? If you accept it, a failed task's run may close as done.",
-        "notice_on_business_route",
+        *("notice_on_business_route", "notice-on-business-route"),
     ),
     _ask(
         "Which status code does a notice get if its `task_id` is empty, null or absent?",
@@ -134,7 +139,7 @@ QUESTIONS = {
             "retry-cases",
         ),
         _ask(
-            "Will your retries have backoff and jitter, and the same body each time? Will you "
+            "Will your retries have backoff and jitter, and an equal body each time? Will you "
             "honour `Retry-After`, and follow no redirect to another origin? Will you stop after "
             f"each of {_FINAL}?",
             "retry-manners",
@@ -145,10 +150,10 @@ QUESTIONS = {
             "retry-doubtful",
         ),
         _ask(f"Will you stop waiting for a reply after at most {REPLY_TIMEOUT} s?", "timeout"),
-        _ask("Will one receiver's trouble leave other runs' notices on time?", "isolation"),
+        _ask("If one receiver or one run fails, will other runs' notices be on time?", "isolation"),
         _ask(
             "Which words will your diagnostics use besides `agent`, `transition.fail` and "
-            "`success`?",
+            "`success`? Can a notice leave before its job has ended?",
             "diagnostic-words",
         ),
         _ask("Will a notice that is due still be sent after a crash?", "survive-restart"),
@@ -162,7 +167,9 @@ QUESTIONS = {
             "that is neither the job's id nor the task's?",
             "payload",
         ),
-        _ask("Will you keep tokens out of every body, including the summary?", "no-secrets"),
+        _ask(
+            "Will you keep tokens out of every log and body, including the summary?", "no-secrets"
+        ),
         _ask("Will you post to each URL exactly as it was given, query included?", "callback-url"),
         _ask("Will you cut a long summary, so that a notice stays under 1 MiB?", "body-limit"),
         _ask("Will your User-Agent name your service?", "default-user-agent"),

@@ -78,6 +78,7 @@ def test_the_assumed_part_of_an_agreed_rule_is_marked(server):
         "mb-late": "assumed MB records a late callback",
         "notice_on_business_route": "HTTP/1.1 422",
         "invalid_state": "Mai assumedMB agreed",
+        "retry-doubtful": "HTTP/1.1 404",
         "utf-8": "assumed",
     }.items():
         assert words in part(text, id), id
