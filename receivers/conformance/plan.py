@@ -34,6 +34,8 @@ class Case(NamedTuple):
     is_seeded: bool = False
     # Whether it plays every chosen profile at once. That command must then choose the same ones.
     mixes_profiles: bool = False
+    # Whether it restarts the service. That may empty its log, so --log searches before it too.
+    restarts: bool = False
 
     @property
     def id(self) -> str:

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -64,39 +65,53 @@ class Log:
         return file.read(min(self._old_size, _LANDMARK))
 
 
-def case(paths: Sequence[Path], secrecy: Secrecy) -> Case:
-    logs = [Log(path) for path in paths]
-    title = "The service's log holds none of the tokens that were used"
-    return Case("", "log", title, lambda: _search(logs, secrecy), None if logs else NOT_GIVEN)
+class Search:
+    def __init__(self, paths: Sequence[Path], secrecy: Secrecy) -> None:
+        self._logs, self._secrecy = [Log(path) for path in paths], secrecy
+        self._leaks: dict[Log, str] = {}
+        self._grown: set[Log] = set()
 
+    def as_case(self) -> Case:
+        title = "The service's log holds none of the tokens that were used"
+        return Case("", "log", title, self._result, None if self._logs else NOT_GIVEN)
 
-def _search(logs: Sequence[Log], secrecy: Secrecy) -> Result:
-    _wait_for_last_lines(logs)
-    owners = {
-        token.encode(errors="replace"): owner
-        for token, owner in secrecy.tokens().items()
-        if len(token) >= SHORTEST_TOKEN
-    }
-    result = Result()
-    for log in logs:
-        try:
-            found = _find(log, owners)
-            places = [
+    def look_now(self) -> None:
+        """Search what has been written so far. The case reports a log that cannot be read."""
+        for log in self._logs:
+            with suppress(OSError):
+                self._look_at(log)
+
+    def _look_at(self, log: Log) -> None:
+        owners = {
+            token.encode(errors="replace"): owner
+            for token, owner in self._secrecy.tokens().items()
+            if len(token) >= SHORTEST_TOKEN
+        }
+        if any(log.new_blocks(1)):
+            self._grown.add(log)
+        if found := sorted(_find(log, owners).items(), key=lambda each: each[1]):
+            places = "; ".join(
                 f"line {log.line_at(offset)} has {owners[token]}"
-                for token, offset in sorted(found.items(), key=lambda each: each[1])[:_PLACES_SHOWN]
-            ]
-            has_grown = any(log.new_blocks(1))
-        except OSError as error:
-            return Result(error=f"--log {log.path} cannot be read: {error.strerror}.")
-        if found:
-            happened = f"{log.path} holds {counted(len(found), 'token')}: {'; '.join(places)}."
-            result.findings.append(Finding("log", secrecy.rule, happened, "leak"))
-        if has_grown:
-            result.checked.add(secrecy.rule.id)
-        else:
-            how = f"Nothing was written to {log.path} during the check. Is it the right file?"
-            result.not_checked.append(NotChecked(NOT_GIVEN.what, how))
-    return result
+                for token, offset in found[:_PLACES_SHOWN]
+            )
+            self._leaks[log] = f"{log.path} holds {counted(len(found), 'token')}: {places}."
+
+    def _result(self) -> Result:
+        _wait_for_last_lines(self._logs)
+        result, rule = Result(), self._secrecy.rule
+        for log in self._logs:
+            try:
+                self._look_at(log)
+            except OSError as error:
+                return Result(error=f"--log {log.path} cannot be read: {error.strerror}.")
+            if log in self._leaks:
+                result.findings.append(Finding("log", rule, self._leaks[log], "leak"))
+            if log in self._grown:
+                result.checked.add(rule.id)
+            else:
+                how = f"Nothing was written to {log.path} during the check. Is it the right file?"
+                result.not_checked.append(NotChecked(NOT_GIVEN.what, how))
+        return result
 
 
 def _wait_for_last_lines(logs: Sequence[Log]) -> None:

@@ -57,6 +57,7 @@ class Suite:
     stopped_by: str | None = "The check did not finish."
     gave_up: str | None = None  # Why the plan failed its subject without playing every case.
     _known: Sequence[known_failing.KnownFailure] = ()
+    _search: service_log.Search | None = None
     _errors_in_a_row: int = 0
     # Every case that has ended, even if its turn to be reported has not come or it does not apply.
     ended: list[Played] = field(default_factory=list)
@@ -64,8 +65,8 @@ class Suite:
     def adopt(self, plan: Plan) -> None:
         """Take the plan, and refuse choices that do not fit it."""
         if plan.secrecy:
-            searching = service_log.case(self.choices.logs, plan.secrecy)
-            plan = replace(plan, cases=[*plan.cases, searching])
+            self._search = service_log.Search(self.choices.logs, plan.secrecy)
+            plan = replace(plan, cases=[*plan.cases, self._search.as_case()])
         self.plan = plan
         for pattern in self.choices.only if self.chosen() else ():  # Otherwise, see error().
             if not any(case.matches(pattern) for case in plan.cases):
@@ -115,6 +116,8 @@ class Suite:
             yield from (play(case) for case in self.due() if not case.profile)
 
     def _play(self, case: Case, rerun: str) -> Played:
+        if case.restarts and self._search:
+            self._search.look_now()
         started = time.monotonic()
         if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
             result = Result(skipped=f"not run, after {MAX_ERRORS_IN_A_ROW} errors in a row")

@@ -33,12 +33,10 @@ __all__ = [
     "CommonStatus",
     "Profile",
     "Rule",
-    "Standing",
     "same_value",
     "split_path",
 ]
 
-Standing = CommonStatus
 
 
 class Profile(Description):

@@ -22,14 +22,15 @@ def log(tmp_path, monkeypatch):
     return path
 
 
-def check(logs, serve=lambda: None):
-    def play():
-        serve()
-        return Result()
+def check(logs, serve=lambda: None, restart=lambda: None):
+    def case(name, action, **fields):
+        return Case("mb", name, "A title", lambda: (action(), Result())[1], **fields)
 
     secrecy = Secrecy(SENDER_RULES["no-secrets"], lambda: {TOKEN: "the token of run 7", "ok": "?"})
-    suite = Suite("check", Choices(logs=logs, only=["a"]))
-    suite.adopt(Plan([Case("mb", "a", "A title", play)], SENDER_RULES, secrecy=secrecy))
+    suite = Suite("check", Choices(logs=logs, only=["a*"]))
+    suite.adopt(
+        Plan([case("a", serve), case("a2", restart, restarts=True)], SENDER_RULES, secrecy=secrecy)
+    )
     list(suite.run(lambda case: "again"))
     return suite
 
@@ -59,6 +60,11 @@ def test_a_token_in_the_log_is_a_leak_and_is_not_shown(log, written):
 
 def test_a_log_that_a_restart_emptied_is_read_from_its_start(log):
     assert check([log], lambda: log.write_text(TOKEN)).outcome()[0] == 1
+
+
+def test_a_leak_is_found_before_a_restart_erases_it(log):
+    suite = check([log], lambda: append(log, TOKEN.encode()), lambda: log.write_text("started"))
+    assert suite.outcome()[0] == 1
 
 
 def test_a_clean_log_passes(log):

@@ -50,8 +50,9 @@ class CaseError(Exception):
     The message may hold a token, so mask it before you show it.
     """
 
-    def __init__(self, message: str, output: str = "") -> None:
+    def __init__(self, message: str, output: str = "", status: int | None = None) -> None:
         super().__init__(message)
+        self.status = status  # Of a test route's reply.
         self.output = output
 
 
@@ -63,7 +64,7 @@ class Secrets:
         self._hidden: set[str] = set()
 
     def add_tokens(self, owner: str, *tokens: str | None) -> None:
-        self.tokens = self.tokens | dict.fromkeys(filter(None, tokens), owner)  # Threads read it.
+        self.tokens.update(dict.fromkeys(filter(None, tokens), owner))
         self.hide(*tokens)
 
     def hide(self, *secrets: str | None) -> None:
@@ -95,12 +96,13 @@ class _Status(Struct):
 
 class Control(ABC):
     def __init__(self) -> None:
-        # A test build or a driver may not be written to serve two calls at once.
+        # A test route may not expect two create calls at once, nor a driver any two calls.
         self._lock = threading.Lock()
         self.secrets = Secrets()
-        # Set once a call may rightly fail, as after a restart. A driver that ends is started again.
-        self.expects_errors = False
+        self.restarted_at: float | None = None  # When a --restart command last ended.
+        self.is_trying_out = False  # The call that is going on may be one that the service refuses.
         self.has_taken_callbacks = False
+        self.went_down: str | None = None  # How a receiver that took callbacks stopped answering.
 
     def create(self, profile: Profile, task_id: str | None = None) -> OpenedRun:
         # With a letter at each end, every task id has the same near misses.
@@ -116,7 +118,7 @@ class Control(ABC):
         return run
 
     def read(self, profile: Profile, run: OpenedRun) -> Snapshot:
-        with self._lock, waiting_for("the read call"):
+        with waiting_for("the read call"):
             data, source = self._read(run)
         answer = _parse(data, source)
         status = _convert(answer, _Status, source).status
@@ -187,7 +189,9 @@ class Routes(Control):
         elif reply.status in (404, 405) and method == "POST":
             hint = " If the service has no such route, name a driver after `--`."
         said = reply.data.decode(errors="replace").strip() or "empty"
-        raise CaseError(f"{source} got {reply.status}.{hint} Its reply was: {said}")
+        raise CaseError(
+            f"{source} got {reply.status}.{hint} Its reply was: {said}", status=reply.status
+        )
 
 
 class Driver(Control):
@@ -206,7 +210,8 @@ class Driver(Control):
         return self._call({"call": "create", "profile": profile, "task_id": task_id})
 
     def _read(self, run: OpenedRun) -> tuple[bytes, str]:
-        return self._call({"call": "read", "id": run.id})
+        with self._lock:
+            return self._call({"call": "read", "id": run.id})
 
     def _call(self, document: dict[str, object]) -> tuple[bytes, str]:
         return self._ask(jsontext.dumps(document)), f"the driver's {document['call']} call"
@@ -285,7 +290,8 @@ class KeptDriver(Driver):
                 if answer:
                     json.loads(answer)
                     return answer
-            if self.expects_errors and not answer:
+            # A driver may not survive its database's crash. The next call starts it again.
+            if not answer and (self.restarted_at is not None or self.is_trying_out):
                 with suppress(OSError):
                     self._process.stdin.close()
                 self._process = None

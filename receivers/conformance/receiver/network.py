@@ -14,6 +14,7 @@ from receivers.support import transport
 PAUSES = (0.02, 0.1, 0.5)  # Before the second attempt, the third and the last.
 MAX_RETRY_AFTER = 5
 BETWEEN_PIECES = 0.15  # Long enough for the receiver to read the first piece alone.
+BETWEEN_PIECES_KEPT = 0.04  # In a busy day, long enough for other requests to come in between.
 HANG_UP_AFTER = 0.002
 
 
@@ -73,7 +74,9 @@ def _attempt(
         headers["Content-Type"] = written.content_type
     if written.send != "chunked":
         headers["Content-Length"] = str(len(request.data))
-    body = _in_two_pieces(request.data) if written.send in ("chunked", "split") else request.data
+    body: bytes | Iterator[bytes] = request.data
+    if written.send in ("chunked", "split"):
+        body = _in_two_pieces(request.data, BETWEEN_PIECES_KEPT if kept else BETWEEN_PIECES)
     started = time.monotonic()
     try:
         reply = call("POST", request.url, headers, body, timeout, kept)
@@ -84,9 +87,9 @@ def _attempt(
     return delivery, reply.headers.get("Retry-After", "")
 
 
-def _in_two_pieces(data: bytes) -> Iterator[bytes]:
+def _in_two_pieces(data: bytes, pause: float) -> Iterator[bytes]:
     """Cut inside the first character of several bytes, or else in the middle."""
     cut = next((at + 1 for at, byte in enumerate(data) if byte >= 0x80), len(data) // 2)
     yield data[:cut]
-    time.sleep(BETWEEN_PIECES)
+    time.sleep(pause)
     yield data[cut:]

@@ -13,7 +13,7 @@ from receivers.conformance.receiver import playing, scenario, steps
 from receivers.conformance.receiver.control import CaseError, Control, Driver, KeptDriver, Routes
 from receivers.conformance.receiver.day import playing as busy_day
 from receivers.conformance.receiver.scenario import ReceiverScenario
-from receivers.conformance.receiver.scheduling import Scheduler
+from receivers.conformance.receiver.scheduling import Scheduler, result_of
 from receivers.conformance.receiver.subject import Receiver
 from receivers.conformance.results import HarnessError, NotChecked, Result
 from receivers.contract import receiver_rules
@@ -30,8 +30,6 @@ _SKIP_ADVICE = (
     "The receiver refuses our guess at a business body. Give the real one in a --config file, as "
     "`body` under [profiles.NAME.callbacks.CALLBACK]."
 )
-# A restart would disturb every other case. A create call may not survive a task that it knows.
-_RESTARTS, _REUSES_A_TASK = 1, 2
 
 
 @dataclass(frozen=True)
@@ -62,32 +60,30 @@ def plan(profiles: Mapping[str, Profile], setup: Setup) -> Iterator[Plan]:
     with ExitStack() as stack:
         control = stack.enter_context(closing(_control(url, setup)))
         control.secrets.hide(password, unquote(password))
-        scheduler = Scheduler()
-        stack.callback(scheduler.stop)
+        # The profiles are played side by side, unless each call must wait for one driver.
+        for_all = Scheduler() if setup.driver else None
+        schedulers = {name: for_all or Scheduler() for name in profiles}
+        for scheduler in schedulers.values():
+            stack.callback(scheduler.stop)
 
         cases: list[Case] = []
-        alone: dict[str, int] = {}  # The cases that are played last, with their order.
+        reusing_a_task: set[str] = set()
         # Profiles that were not chosen are listed too, since a known-failing file may name them.
         for profile in profiles.values():
+            scheduler = schedulers[profile.name]
             receiver = Receiver(
                 profile, url, control, setup.timeout, setup.settle, setup.restart, scheduler
             )
-            if not setup.folder:  # It comes first, so that the other cases fill its waits.
-                play = partial(_guarded, receiver, partial(busy_day.play, receiver, setup.seed))
-                title = "Many runs at once, with repeats and each other's tokens, all end right"
-                cases.append(Case(profile.name, "busy-day", title, play, is_seeded=True))
-                alone |= {cases[-1].id: _RESTARTS} if setup.restart else {}
+            if not setup.folder:  # It comes first, so that the other cases fill its last wait.
+                cases.append(_busy_day(receiver, setup.seed))
             scenarios = written if setup.folder else written | scenario.from_config(profile)
             for name, each in scenarios.items():
                 # load() has refused such a file if this profile was chosen.
                 with suppress(ValueError):
                     if scripts := steps.scripts(each, profile):
-                        restarts = any(script.restarts for script in scripts)
-                        left_out = _NO_RESTART if restarts and not setup.restart else None
-                        play = partial(_guarded, receiver, partial(playing.play, receiver, scripts))
-                        cases.append(Case(profile.name, name, each.title, play, left_out))
-                        if restarts or any(script.reuses_task for script in scripts):
-                            alone[cases[-1].id] = _RESTARTS if restarts else _REUSES_A_TASK
+                        cases.append(_written(receiver, name, each.title, scripts))
+                        if any(script.reuses_task for script in scripts):
+                            reusing_a_task.add(cases[-1].id)
             if setup.exhaustive or not setup.folder:
                 cases += _generated(receiver, None if setup.exhaustive else _NOT_EXHAUSTIVE)
 
@@ -99,13 +95,13 @@ def plan(profiles: Mapping[str, Profile], setup: Setup) -> Iterator[Plan]:
         secrecy = Secrecy(
             receiver_rules.ASSUMED["no-token-in-log"], partial(_tokens, control, setup)
         )
-        schedule = partial(_schedule, scheduler, alone)
+        schedule = partial(_schedule, schedulers, reusing_a_task)
         yield Plan(cases, every, schedule, idle, _SKIP_ADVICE, secrecy)
 
 
 def _tokens(control: Control, setup: Setup) -> dict[str, str]:
     """The admin token is left out: it belongs to the test routes, and not to the service."""
-    tokens = control.secrets.tokens
+    tokens = control.secrets.tokens.copy()
     return {token: owner for token, owner in tokens.items() if token != setup.admin_token}
 
 
@@ -113,7 +109,7 @@ def _guarded(receiver: Receiver, play: Callable[[], Result]) -> Result:
     try:
         return play()
     except (CaseError, HarnessError) as error:
-        if reason := receiver.scheduler.gave_up:
+        if reason := receiver.control.went_down:
             raise StopEarly(reason) from None
         if isinstance(error, HarnessError):
             raise
@@ -141,6 +137,20 @@ def _control(url: str, setup: Setup) -> Control:
     return Routes(url, setup.admin_token, setup.timeout)
 
 
+def _busy_day(receiver: Receiver, seed: int) -> Case:
+    title = "Many runs at once, with repeats and each other's tokens, all end right"
+    play = partial(_guarded, receiver, partial(busy_day.play, receiver, seed))
+    restarts = bool(receiver.restart_commands)
+    return Case(receiver.profile.name, "busy-day", title, play, is_seeded=True, restarts=restarts)
+
+
+def _written(receiver: Receiver, name: str, title: str, scripts: Sequence[steps.RunScript]) -> Case:
+    restarts = any(script.restarts for script in scripts)
+    left_out = _NO_RESTART if restarts and not receiver.restart_commands else None
+    play = partial(_guarded, receiver, partial(playing.play, receiver, scripts))
+    return Case(receiver.profile.name, name, title, play, left_out, restarts=restarts)
+
+
 def _generated(receiver: Receiver, left_out: NotChecked | None) -> Iterator[Case]:
     def play(each: ReceiverScenario) -> Result:
         scripts = steps.scripts(each, receiver.profile)
@@ -152,11 +162,21 @@ def _generated(receiver: Receiver, left_out: NotChecked | None) -> Iterator[Case
 
 
 def _schedule(
-    scheduler: Scheduler,
-    alone: Mapping[str, int],
+    schedulers: Mapping[str, Scheduler],
+    reusing_a_task: set[str],
     play: Callable[[Case], Played],
     cases: Sequence[Case],
 ) -> Iterator[Played]:
-    yield from scheduler.overlapping(play, [case for case in cases if case.id not in alone])
-    last = sorted((case for case in cases if case.id in alone), key=lambda case: alone[case.id])
-    yield from (scheduler.alone(play, case) for case in last)
+    """A restart would disturb every other case, so those cases come later, one after another.
+
+    A create call may not survive a task that it has seen before, so those cases come last.
+    """
+    alone = [case for case in cases if case.restarts or case.id in reusing_a_task]
+    alone.sort(key=lambda case: case.id in reusing_a_task)
+    together = [case for case in cases if not case.restarts and case.id not in reusing_a_task]
+    futures = {}
+    for scheduler in set(schedulers.values()):
+        its_cases = [case for case in together if schedulers[case.profile] is scheduler]
+        futures |= scheduler.start(play, its_cases)
+    yield from (result_of(futures[case.id]) for case in together)
+    yield from (schedulers[case.profile].alone(play, case) for case in alone)

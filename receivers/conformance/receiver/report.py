@@ -22,7 +22,7 @@ _WITHOUT = {
 
 def result_of(trace: Trace, secrets: Secrets) -> Result:
     profile, result = trace.profile, Result(not_checked=list(trace.not_checked))
-    found = iter(judging.judge(trace, secrets.tokens))
+    found = iter(judging.judge(trace, list(secrets.tokens)))
     told_of_races = set()
     for run in trace.runs:
         if result.timeline and run.exchanges and not run.exchanges[0].is_race:

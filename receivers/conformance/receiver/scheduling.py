@@ -1,7 +1,7 @@
-"""Let one case at a time use the receiver, and overlap their waits.
+"""Let one case at a time use a receiver, and overlap their waits.
 
-A test build or a driver may not be written for two calls at once, and the timing of a race needs
-a quiet receiver. So only one case sends requests at a time, and another goes on while it waits.
+The timing of a race needs a quiet receiver, and so does the deadline for a callback's effect. So
+only one case sends requests at a time, and another goes on while it waits.
 """
 
 import threading
@@ -17,35 +17,32 @@ class Scheduler:
     def __init__(self) -> None:
         self._turn = threading.Semaphore()
         self._stopped = threading.Event()
-        self.gave_up: str | None = None  # Why no more cases can be played.
 
-    def overlapping(
+    def start(
         self, play: Callable[[Case], Played], cases: Sequence[Case]
-    ) -> Iterator[Played]:
-        futures: list[Future[Played]] = [Future() for _ in cases]
+    ) -> dict[str, Future[Played]]:
+        """Play the cases in the background, in their order. The result has each by its id."""
+        futures = {case.id: Future[Played]() for case in cases}
 
-        def play_one(case: Case, future: Future[Played]) -> None:
+        def play_one(case: Case) -> None:
             try:
-                future.set_result(play(case))
+                futures[case.id].set_result(play(case))
             except Exception as error:
-                future.set_exception(error)
+                futures[case.id].set_exception(error)
             finally:
                 self._turn.release()
 
         def start_each() -> None:
-            for pair in zip(cases, futures, strict=True):
+            for case in cases:
                 self._turn.acquire()
                 if self._stopped.is_set():
                     self._turn.release()
                     return
                 # As daemons, they do not hold up Ctrl-C while a receiver hangs.
-                threading.Thread(target=play_one, args=pair, daemon=True).start()
+                threading.Thread(target=play_one, args=[case], daemon=True).start()
 
         threading.Thread(target=start_each, daemon=True).start()
-        for future in futures:
-            while wait([future], timeout=0.2).not_done:  # Short waits let Ctrl-C through.
-                pass
-            yield future.result()
+        return futures
 
     def alone(self, play: Callable[[Case], Played], case: Case) -> Played:
         with self._turn:
@@ -66,8 +63,11 @@ class Scheduler:
         with self.yielding():
             self._stopped.wait(seconds)
 
-    def give_up(self, reason: str) -> None:
-        self.gave_up = self.gave_up or reason
-
     def stop(self) -> None:
         self._stopped.set()
+
+
+def result_of(future: Future[Played]) -> Played:
+    while wait([future], timeout=0.2).not_done:  # Short waits let Ctrl-C through.
+        pass
+    return future.result()

@@ -57,7 +57,7 @@ class Receiver:
 
     @property
     def has_restarted(self) -> bool:
-        return self.control.expects_errors
+        return self.control.restarted_at is not None
 
     @property
     def patience(self) -> float:
@@ -69,14 +69,18 @@ class Receiver:
 
     def create_for_task_of(self, earlier: OpenedRun) -> OpenedRun | None:
         """A second run of one task, or None if this receiver has only one for each task."""
-        self.control.expects_errors = True
-        with suppress(CaseError, HarnessError):
+        self.control.is_trying_out = True
+        try:
             run = self.control.create(self.profile, earlier.task_id)
             # Where runs share a URL, the task id may be what finds the run.
             urls = {each.callbacks.get(PLATFORM_TERMINAL) for each in (run, earlier)}
             if run.task_id == earlier.task_id and run.id != earlier.id and len(urls) == 2:
                 is_open = self.control.read(self.profile, run).common_status == "open"
                 return run if is_open else None
+        except (CaseError, HarnessError):
+            return None
+        finally:
+            self.control.is_trying_out = False
         return None
 
     def read(self, run: OpenedRun) -> Snapshot:
@@ -101,7 +105,10 @@ class Receiver:
                     raise
                 if time.monotonic() > deadline:
                     late = f"{self.timeout:g} s (--timeout) after --restart"
-                    raise CaseError(f"The receiver did not work {late}: {error}") from None
+                    message = f"The receiver did not work {late}: {error}"
+                    if getattr(error, "status", None) == 500:  # It runs, and has not recovered.
+                        self.control.went_down = self.control.secrets.masked(message)
+                    raise CaseError(message) from None
             time.sleep(BETWEEN_READS)
 
     def spare_run(self) -> OpenedRun:
@@ -133,7 +140,7 @@ class Receiver:
 
     def deliver(self, step: Step, request: CallbackPost, *, in_thread: bool = False) -> Delivery:
         """`in_thread` is for a thread other than the case's own."""
-        may_retry, deadline = self.has_restarted, time.monotonic() + self.timeout
+        may_retry, deadline = self.has_restarted, (self.control.restarted_at or 0) + self.timeout
         send = partial(
             network.deliver,
             step,
@@ -163,11 +170,9 @@ class Receiver:
             return
         happened = f"POST {lost.request.url} got no reply: {lost.reply}."
         if self.control.has_taken_callbacks and not self.has_restarted:
-            self.scheduler.give_up(
-                self.control.secrets.masked(
-                    f"The receiver stopped answering at {lost.step}, so every later notice would "
-                    f"be lost. See its log. {happened}"
-                )
+            self.control.went_down = self.control.went_down or self.control.secrets.masked(
+                f"The receiver stopped answering, so every later notice would be lost. It happened "
+                f"at or just before {lost.step}. See its log. {happened}"
             )
         raise CaseError(happened)
 
@@ -222,7 +227,7 @@ class Receiver:
             if status in NOT_UP_YET:
                 raise CaseError(f"GET {url} got {status}.")
 
-        self.control.expects_errors = True
         with waiting_for("the receiver to start again"):
             run_restart_command(command, self.timeout, self.control.secrets)
+            self.control.restarted_at = time.monotonic()
             self._once_up(probe)

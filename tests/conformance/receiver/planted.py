@@ -197,6 +197,9 @@ class Planted:
             else:
                 self.check_business(run, name, body)
         except Refuse as refusal:
+            if self.has("logs-refused-tokens"):
+                with self.log.open("a") as log:
+                    print("refused", token, file=log)
             if self.has("counts-refusals"):
                 run["events"] += 1
             if self.has("refusal-stores") and not run["closed_by"]:
@@ -248,7 +251,7 @@ class Planted:
         with self.lock:
             self.body = body
             self.lock.notify_all()
-            self.lock.wait_for(lambda: self.body is not body, timeout=0.5)
+            self.lock.wait_for(lambda: self.body is not body, timeout=0.1)
             return self.body
 
     def same(self, what, sent, own):

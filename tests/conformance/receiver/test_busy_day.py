@@ -2,7 +2,7 @@
 
 import pytest
 
-from receivers.conformance.receiver.day import drawing, sending
+from receivers.conformance.receiver.day import drawing, playing, sending
 from receivers.conformance.receiver.day.history import DayRun
 from receivers.conformance.receiver.trace import OpenedRun, Snapshot
 from tests.conformance.receiver.planted import FIELDS, planted
@@ -21,6 +21,7 @@ ROLES = ("update", "result", "failed", "notice")
         ("pins-run-id", "mai", "mai-platform:lost"),
         ("closes-the-newest-turn", "mb", "other-runs:wrong"),
         ("keeps-first-text", "mai", "mai-result:lost"),
+        ("shared-body", "mb", "other-runs:wrong"),
         ("cuts-bytes", "mb", "text-kept:wrong"),
     ],
 )
@@ -66,9 +67,12 @@ def test_a_right_receiver_passes(quirk, offers, warnings):
         ("fails-open-runs", "crash", {"kept-after-crash:wrong"}),
     ],
 )
-def test_callbacks_are_sent_while_each_restart_command_runs(quirk, what, broken):
+def test_callbacks_are_sent_while_each_restart_command_runs(quirk, what, broken, monkeypatch):
+    monkeypatch.setattr(drawing, "RUNS", 5)
+    monkeypatch.setattr(playing, "RUNS_IN_A_CRASH", 24)
     with planted(quirk) as receiver:
-        suite = play(receiver.url, "mb/busy-day", restart=["true", crash(receiver, what)])
+        commands = ["true"] * (quirk == "swallows-errors") + [crash(receiver, what)]
+        suite = play(receiver.url, "mb/busy-day", restart=commands)
     code, found = verdict(suite)
     assert code == bool(broken) and found >= broken
 

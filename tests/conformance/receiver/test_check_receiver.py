@@ -122,6 +122,24 @@ def test_a_restart_command_that_fails_ends_the_check(command, timeout, complaint
         play(receiver.url, "mb/restart", restart=[command], timeout=timeout)
 
 
+def test_a_kept_driver_that_a_restart_ends_is_started_again(tmp_path):
+    pid = tmp_path / "pid"
+    script = f"import os; print(os.getpid(), file=open({str(pid)!r}, 'w'), flush=True){DRIVER}"
+    (tmp_path / "a.toml").write_text('title = "A"\nsteps = [{ role = "notice", restart = true }]')
+    with planted() as receiver:
+        driver = (sys.executable, "-S", "-c", script, receiver.url)
+        given = {"driver": driver, "keep_driver": True, "restart": [f"kill $(cat {pid})"]}
+        assert verdict(play(receiver.url, "mb/a", folder=tmp_path, **given)) == (0, set())
+
+
+def test_a_token_in_the_receivers_log_fails_the_check(tmp_path):
+    with planted("logs-refused-tokens") as receiver:
+        receiver.log = tmp_path / "service.log"
+        done = check(receiver.url, "--only", "busy-day", "--seed", 5, "--log", receiver.log)
+    assert done.returncode == 1 and "A token leaks. Broken: no-token-in-log" in done.stdout
+    assert f"--only busy-day --log {receiver.log} --seed 5 --url" in done.stdout
+
+
 def test_the_service_that_a_restart_command_starts_outlives_it(tmp_path):
     control.run_restart_command(f"sleep 60 & echo $! > {tmp_path}/pid", 30, control.Secrets())
     pid = int((tmp_path / "pid").read_text())
@@ -224,6 +242,14 @@ def test_late_callbacks_can_be_sent_at_once(tmp_path):
     text = 'title = "A"\nsteps = [{ role = "notice" }]\nat_once = [{ role = "result" }, { role = "failed" }]'
     (tmp_path / "a.toml").write_text(text)
     for quirk, expected in ("", (0, set())), ("late-closed-at", (1, {"mb-late:wrong"})):
+        with planted(quirk) as receiver:
+            assert verdict(play(receiver.url, "mb/a", folder=tmp_path)) == expected
+
+
+def test_callbacks_can_be_sent_at_once_to_separate_runs(tmp_path):
+    racers = ", ".join(['{ role = "notice" }'] * 8)
+    (tmp_path / "a.toml").write_text(f'title = "A"\nseparate_runs = true\nat_once = [{racers}]')
+    for quirk, expected in ("", (0, set())), ("shared-body", (1, {"text-kept:wrong"})):
         with planted(quirk) as receiver:
             assert verdict(play(receiver.url, "mb/a", folder=tmp_path)) == expected
 

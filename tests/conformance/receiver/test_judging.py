@@ -98,6 +98,15 @@ def test_text_may_not_be_garbled_under_any_name(kept):
     assert not list(texts.garbled_copies([SENT], {"log": [json.dumps({"why": SENT}), "other"]}))
 
 
+def test_a_cut_may_split_an_emoji_but_none_may_be_broken_before_the_cut():
+    sent = "error " + "💥" * 9
+    assert texts.is_faithful(sent, "error 💥💥\ud83d…") and texts.is_faithful(
+        sent, "error 💥\ufffd"
+    )
+    assert not texts.is_faithful(sent, "error 💥\ufffd💥")
+    assert not texts.is_faithful(sent, "error ????")
+
+
 @pytest.mark.parametrize("stand_in", ["", " ", "\ufffd", "\\u0000", "\\0"])
 def test_a_nul_may_be_dropped_or_replaced(stand_in):
     assert texts.is_faithful("read \0 failed", f"read {stand_in} failed")

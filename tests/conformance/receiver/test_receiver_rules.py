@@ -127,7 +127,6 @@ FAILURES = [
     ("no-nul", "mb/summary-nul", "any-text:lost"),
     ("60-kb", "mb/summary-64-kib", "any-text:lost"),
     ("drops-over-1-kb", "mb/summary-long", "any-text:lost"),
-    ("shared-body", "mb/many-runs-at-once", "text-kept:wrong"),
     ("stops-if-client-leaves", "mb/retry-after-hang-up", "mb-platform:lost"),
     ("no-chunks", "mb/body-chunked", "any-framing:lost"),
     ("no-charset", "mb/body-charset", "any-framing:lost"),
@@ -385,7 +384,7 @@ def test_the_usual_cause_is_named_when_only_a_chunked_body_fails():
 def test_a_receiver_that_a_callback_brings_down_fails():
     with planted("dies-on-nul") as receiver:
         suite = play(receiver.url, "mb/platform mb/summary-nul")
-    assert suite.outcome()[0] == 1 and "stopped answering at platform_terminal" in suite.gave_up
+    assert suite.outcome()[0] == 1 and "stopped answering" in suite.gave_up
 
 
 def test_one_mistake_does_not_hide_the_next():

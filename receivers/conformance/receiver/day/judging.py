@@ -74,17 +74,17 @@ def _of_entry(day: Day, run: DayRun, entry: Entry, tokens: Collection[str]) -> I
     if _is_update_dropped(run, entry):
         happened = f"{step} was accepted, but unlike an earlier update it left no record."
         yield Finding("update", step.state_clause, happened, "lost")
-    stored, sent = judging.stored_marks(entry.now), marks(exchange.delivery.request.body)
-    is_result = step.closes and step.role == "result" and not exchange.is_race
-    if (
-        is_result
-        and entry.now.is_closed
-        and sent
-        and _holds_only_updates(run, entry.now)
-        and stored
-    ):
+    if _is_result_dropped(run, exchange):
         happened = f"After {step}, `result` still holds an update, and not the result."
         yield Finding("result", step.state_clause, happened, "lost")
+
+
+def _is_result_dropped(run: DayRun, exchange: Exchange) -> bool:
+    step, now = exchange.step, exchange.now
+    if exchange.is_race or not (step.closes and step.role == "result" and now.is_closed):
+        return False
+    has_marks = judging.stored_marks(now) and marks(exchange.delivery.request.body)
+    return bool(has_marks) and _holds_only_updates(run, now)
 
 
 def _holds_only_updates(run: DayRun, now: Snapshot) -> bool:
@@ -98,7 +98,8 @@ def _with_late_updates(run: DayRun, entry: Entry) -> Snapshot:
     earlier = replace(run, entries=[each for each in run.entries if each.round < entry.round])
     is_update = entry.exchange and entry.exchange.step.moves_run
     is_open = before.common_status == now.common_status == "open"
-    if is_update or entry.restart or not is_open or not _holds_only_updates(earlier, now):
+    may_be_forgotten = entry.restart and before.fields.get("result")
+    if is_update or may_be_forgotten or not is_open or not _holds_only_updates(earlier, now):
         return before
     stored = {name: now.fields.get(name) for name in ("result", "diagnostics")}
     return now._replace(fields={**before.fields, **stored})
@@ -112,7 +113,7 @@ def _of_idle_run(run: DayRun, entry: Entry, before: Snapshot) -> Iterator[Findin
         due = min(before.number("events") or 0, len(distinct))
         if (events := now.number("events")) is not None and events < due:
             changed["events"] = f"events from {before.number('events')} to {events}"
-        if before.status == "partial" and now.status == "running":
+        if entry.before.status == "partial" and now.status == "running":
             changed["status"] = 'the status from "partial" to "running"'
     for name, change in list(changed.items())[:1]:
         if not entry.restart:

@@ -42,9 +42,8 @@ class DayPlayer:
         for number in range(1, drawing.ROUNDS + 1):
             self._play_round(dealer.ordinary_round(runs, number), runs)
         self._read_at_deadline()
-        for command in self._receiver.restart_commands:
-            self._play_crashes(dealer, command)
-        if self._receiver.restart_commands:
+        commands = self._receiver.restart_commands
+        if commands and all(self._play_crashes(dealer, command) for command in commands):
             self._play_round(dealer.round_after_crashes(self._day.runs), self._day.runs)
             self._read_at_deadline()
         return self._day
@@ -86,7 +85,8 @@ class DayPlayer:
         sending.send_together(self._receiver, list(batches.values()))
         self._record(drawn, outgoing, watched)
 
-    def _play_crashes(self, dealer: Dealer, command: str) -> None:
+    def _play_crashes(self, dealer: Dealer, command: str) -> bool:
+        """False if a callback was lost. Each later round would wait long, and show the same."""
         crash: CrashTime | None = None
         for _ in range(CRASHES):
             runs = self._open_runs(RUNS_IN_A_CRASH)
@@ -95,9 +95,11 @@ class DayPlayer:
             callbacks = [each for its in outgoing.values() for each in its]
             crash = sending.send_during_restart(self._receiver, command, callbacks, crash)
             self._record(drawn, outgoing, runs, command)
-            if any(run.is_retired and run.accepted() for run in runs):
-                break  # One was lost. Each further crash would cost a long wait, and show the same.
+            exchanges = [run.entries[-1].exchange for run in runs]
+            if is_lost := any(each and did_not_move(each) for each in exchanges):
+                break
         self._record([], {}, self._day.runs, command)
+        return not is_lost
 
     def _outgoing(self, drawn: Drawn) -> list[Outgoing]:
         return [self._build(drawn, written) for written in drawn.written]
@@ -117,7 +119,8 @@ class DayPlayer:
         if not step.is_refusal:
             self._bodies[run, step.callback] = body
         url = receiver.url_of(run.opened, step.callback)
-        return Outgoing(step, requests.build(step, url, body, run.opened, lender and lender.opened))
+        other = lender.opened if lender else None
+        return Outgoing(step, requests.build(step, url, body, run.opened, other))
 
     def _record(
         self,
@@ -176,7 +179,7 @@ class DayPlayer:
                 if not left or asked >= deadline:
                     return
                 runs = left
-                receiver.scheduler.sleep(BETWEEN_READS)
+                time.sleep(BETWEEN_READS)  # Another case's callback would queue behind ours.
 
     def _learn_from(self, run: DayRun, entry: Entry) -> None:
         assert entry.exchange

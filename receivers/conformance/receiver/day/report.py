@@ -9,7 +9,7 @@ from receivers.conformance.receiver.day.history import Day, DayRun
 from receivers.conformance.receiver.day.judging import Breach, judge
 from receivers.conformance.receiver.judging import status_words
 from receivers.conformance.results import Result
-from receivers.support.text import counted
+from receivers.support.text import counted, quote
 
 MAX_TIMELINES = 2
 
@@ -25,7 +25,7 @@ def result_of(day: Day, secrets: Secrets) -> Result:
             result.not_checked += report.unseen(day.profile, entry.exchange)
 
     causes: dict[object, list[Breach]] = {}
-    for breach in sorted(judge(day, secrets.tokens), key=_seriousness):
+    for breach in sorted(judge(day, list(secrets.tokens)), key=_seriousness):
         finding = breach.finding
         causes.setdefault((finding.harm, finding.clause, finding.check), []).append(breach)
     for first, *others in causes.values():
@@ -62,7 +62,7 @@ def _timeline(run: DayRun, breach: Breach) -> Iterator[str]:
             break
         start = f"  Round {entry.round}"
         if entry.restart:
-            start += f", {'during' if entry.exchange else 'after'} --restart {entry.restart!r}"
+            start += f", {'during' if entry.exchange else 'after'} {quote(entry.restart, 40)}"
         if entry.exchange:
             whose = f" The other run is {entry.lender}." if entry.lender else ""
             yield f"{start}: {report.line(entry.exchange)}{whose}"
