@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -174,7 +175,7 @@ def _schedule(
     alone = [case for case in cases if case.restarts or case.id in reusing_a_task]
     alone.sort(key=lambda case: case.id in reusing_a_task)
     together = [case for case in cases if not case.restarts and case.id not in reusing_a_task]
-    futures = {}
+    futures: dict[str, Future[Played]] = {}
     for scheduler in set(schedulers.values()):
         its_cases = [case for case in together if schedulers[case.profile] is scheduler]
         futures |= scheduler.start(play, its_cases)
