@@ -145,11 +145,12 @@ def _find(audit: Audit, now: float, stuck_after: float, recent: Period) -> None:
         joined AS (
             SELECT finding, runs.source, tasks.source AS task_source, id, runs.task_id,
                 state, status, summary, callback_url, callback_token,
-                raw_ended_at, seconds(raw_ended_at) AS ended_at,
-                raw_created_at, seconds(raw_created_at) AS created_at
+                raw_ended_at, raw_created_at,
+                -- This macro takes long to plan, so it is written only once.
+                [seconds(raw) FOR raw IN [raw_ended_at, raw_created_at]] AS times
             FROM found JOIN runs ON runs.rowid = run_row LEFT JOIN tasks ON tasks.rowid = task_row
         )
-        SELECT *,
+        SELECT *, times[1] AS ended_at, times[2] AS created_at,
             if({IS_TIMED_BY_RUN}, raw_created_at, raw_ended_at) AS raw_time,
             if({IS_TIMED_BY_RUN}, created_at, ended_at) AS time,
             $now - time AS age,

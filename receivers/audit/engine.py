@@ -15,7 +15,7 @@ from receivers.support.text import cut, printable, quote
 
 # The whole process must stay under 1.2 GB. DuckDB uses some memory beyond its limit, and each
 # thread needs buffers of its own. With a lower limit, 3 million rows would already spill to disk.
-_MEMORY_LIMIT = "850MB"
+MEMORY_LIMIT = "850MB"
 _MAX_THREADS = 4
 
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -60,7 +60,7 @@ def started(timezone: str | None, progress: Callable[[str], None]) -> Iterator[E
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "memory_limit": _MEMORY_LIMIT,
+            "memory_limit": MEMORY_LIMIT,
             "temp_directory": f"{folder}/spill",
             "preserve_insertion_order": False,
         }

@@ -12,15 +12,16 @@ from receivers.audit.engine import Engine
 from receivers.audit.exports import TASKS, AuditError
 from receivers.audit.renames import Names, fold_value
 
+Lines = tuple[int, int]  # the numbers of a record's first and last lines
+
 
 def check(
     engine: Engine, file: Path, label: str, header: list[str], delimiter: str, names: Names
 ) -> None:
-    suspects: dict[str, tuple[int, int]] = {}  # each cell of a hidden row, and its record's lines
-    for record, lines in _records_of_several_lines(file, delimiter):
-        for row in _hidden_rows(record, header, delimiter, names):
-            for cell in row:
-                suspects.setdefault(cell, lines)
+    suspects: dict[str, Lines] = {}  # each cell of a hidden row, and its record's lines
+    for row, lines in _hidden_rows(file, header, delimiter, names):
+        for cell in row:
+            suspects.setdefault(cell, lines)
     found = list(suspects)
     if found and names.export == TASKS:
         # A summary may well quote a table. That changes no finding unless a run has such a task.
@@ -34,10 +35,7 @@ def check(
         )
 
 
-def _records_of_several_lines(
-    file: Path, delimiter: str
-) -> Iterator[tuple[list[str], tuple[int, int]]]:
-    """The cells of each such record, with the numbers of its first and last lines."""
+def _records_of_several_lines(file: Path, delimiter: str) -> Iterator[tuple[list[str], Lines]]:
     with file.open(encoding="utf-8-sig", errors="replace") as opened:
         reader, start = csv.reader(opened, delimiter=delimiter, skipinitialspace=True), 1
         for cells in reader:
@@ -47,23 +45,28 @@ def _records_of_several_lines(
 
 
 def _hidden_rows(
-    record: list[str], header: list[str], delimiter: str, names: Names
-) -> Iterator[list[str]]:
-    """The lines of a record that would be other rows, if its quotes were plain characters."""
+    file: Path, header: list[str], delimiter: str, names: Names
+) -> Iterator[tuple[list[str], Lines]]:
+    """The quoted lines that would be rows of their own, if the quotes were plain characters."""
     export, places = names.export, names.places(header)
     [id_place], [value_place] = places[export.id_column], places[export.value_column]
-    for cells, quoted in _quoted_lines(record, delimiter, value_place):
+
+    def is_row(cells: list[str], quoted: range) -> bool:
         values = [place for place in quoted if fold_value(cells[place]) in names.values]
         has_id_and_value = value_place in quoted and id_place < len(cells) and cells[id_place]
         words = sum(len(cell.split()) == 1 for cell in cells)
-        if (
+        return bool(
             (has_id_and_value and value_place in values and len(cells) >= len(header))
             # A row with too many or too few cells may have its value in any place.
             or (values and words >= len(export.required))
             # Ordinary text seldom has tabs between its words, so even an unknown value counts.
             or (has_id_and_value and delimiter == "\t" and cells[value_place])
-        ):
-            yield cells
+        )
+
+    for record, lines in _records_of_several_lines(file, delimiter):
+        for cells, quoted in _quoted_lines(record, delimiter, value_place):
+            if is_row(cells, quoted):
+                yield cells, lines
 
 
 def _quoted_lines(
@@ -74,10 +77,10 @@ def _quoted_lines(
     The range has the places of the new cells, which lie wholly between the two quotes.
     """
     for place, cell in enumerate(record):
-        if "\n" not in cell:
+        if "\n" not in cell or delimiter not in cell:
             continue
         first, *middle, last = (line.split(delimiter) for line in cell.split("\n"))
-        lines = [(line, range(len(line))) for line in middle]
+        lines = [(line, range(len(line))) for line in middle if len(line) > 1]
         if place < value_place:
             lines.append((record[:place] + first, range(place + 1, place + len(first))))
         else:

@@ -14,10 +14,10 @@ from typing import BinaryIO
 
 from receivers.audit.files import create_private
 
-_SECONDS_WITHOUT_LOCK = 3  # How long we try to copy the file between two of its owner's commits.
-_SECONDS_WITH_LOCK = 2  # Most drivers let a commit wait for 5 s.
-_BUSY_TIMEOUT = 60
-_CHUNK = 4 * 1024 * 1024
+SECONDS_WITHOUT_LOCK = 3  # How long we try to copy the file between two of its owner's commits.
+SECONDS_WITH_LOCK = 2  # Most drivers let a commit wait for 5 s.
+BUSY_TIMEOUT = 60
+CHUNK = 4 * 1024 * 1024
 # These two are from https://www.sqlite.org/fileformat2.html.
 _HEADER_SIZE = 100  # It holds a counter that each commit raises.
 _PENDING_BYTE = 1 << 30  # A writer locks this byte before it changes the file.
@@ -36,7 +36,7 @@ def opened(path: Path, copy: Path) -> Iterator[sqlite3.Connection]:
             if not _copy_between_commits(path, source, target):
                 _copy_with_lock(path, source, target)
         uri = f"{copy.as_uri()}?immutable=1"
-    with closing(sqlite3.connect(uri, _BUSY_TIMEOUT, uri=True)) as connection:
+    with closing(sqlite3.connect(uri, BUSY_TIMEOUT, uri=True)) as connection:
         yield connection
 
 
@@ -49,7 +49,7 @@ def _copy_between_commits(path: Path, source: BinaryIO, target: BinaryIO) -> boo
     def is_unchanged() -> bool:
         return version() == before
 
-    deadline = time.monotonic() + _SECONDS_WITHOUT_LOCK
+    deadline = time.monotonic() + SECONDS_WITHOUT_LOCK
     while time.monotonic() < deadline:
         before = version()
         if not _is_half_written(path, source) and _copy(source, target, while_true=is_unchanged):
@@ -72,13 +72,13 @@ def _is_half_written(path: Path, source: BinaryIO) -> bool:
 
 
 def _copy_with_lock(path: Path, source: BinaryIO, target: BinaryIO) -> None:
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", _BUSY_TIMEOUT, uri=True)) as reader:
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", BUSY_TIMEOUT, uri=True)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT count(*) FROM sqlite_master")
-        deadline = time.monotonic() + _SECONDS_WITH_LOCK
+        deadline = time.monotonic() + SECONDS_WITH_LOCK
         if not _copy(source, target, while_true=lambda: time.monotonic() < deadline):
             raise sqlite3.OperationalError(
-                f"it is so large and busy that it would be locked for over {_SECONDS_WITH_LOCK} s, "
+                f"it is so large and busy that it would be locked for over {SECONDS_WITH_LOCK} s, "
                 "and its owner's commits could fail. Switch it to PRAGMA journal_mode = WAL, or "
                 "audit a backup"
             )
@@ -87,7 +87,7 @@ def _copy_with_lock(path: Path, source: BinaryIO, target: BinaryIO) -> None:
 def _copy(source: BinaryIO, target: BinaryIO, while_true: Callable[[], bool]) -> bool:
     source.seek(0)
     target.seek(0)
-    while chunk := source.read(_CHUNK):
+    while chunk := source.read(CHUNK):
         target.write(chunk)
         if not while_true():
             return False

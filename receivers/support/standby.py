@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 
 from receivers.support.errors import SetupError
 
-_PAUSE = 0.5  # Seconds between two readings.
-_PATIENCE = 3  # Seconds that a standby gets to catch up.
+READING_INTERVAL = 0.5  # Seconds between two readings.
+CATCH_UP_SECONDS = 3  # How long we watch a standby before we give up on it.
 _USUAL_TIMEOUT = 60  # The default of wal_receiver_timeout.
 
 
@@ -52,9 +52,9 @@ def lag(connection: Connection, limit: float) -> float:
     def read() -> Replication:
         return Replication(*connection.exec_driver_sql(_READING).one())
 
-    first, deadline = read(), time.monotonic() + _PATIENCE
+    first, deadline = read(), time.monotonic() + CATCH_UP_SECONDS
     while True:
-        time.sleep(_PAUSE)
+        time.sleep(READING_INTERVAL)
         try:
             return lag_between(first, read(), limit)
         except Stale:

@@ -129,10 +129,16 @@ def test_known_runs_and_metrics_and_a_failed_audit_keeps_the_last_metrics(tmp_pa
     command, began = [*EXAMPLES, "--known", known, "--prometheus", metrics], time.time()
     assert json.loads(in_process(*command, "--json").stdout)["known"] == 2
     written = metrics.read_text()
+    samples = [
+        each for family in text_string_to_metric_families(written) for each in family.samples
+    ]
+    # With these labels, two audits never write the same series, even if they read one database.
+    assert {(each.labels["source"], each.labels["file"]) for each in samples} == {
+        (str(RUNS), str(metrics))
+    }
     gauges = {
-        sample.labels.get("finding") or sample.name.removeprefix("receivers_audit_"): sample.value
-        for family in text_string_to_metric_families(written)
-        for sample in family.samples
+        each.labels.get("finding") or each.name.removeprefix("receivers_audit_"): each.value
+        for each in samples
     }
     assert gauges.pop("last_success_timestamp_seconds") >= began
     assert gauges.pop("oldest_finding_age_seconds") == pytest.approx(began - 1780054200, abs=300)
@@ -142,17 +148,6 @@ def test_known_runs_and_metrics_and_a_failed_audit_keeps_the_last_metrics(tmp_pa
     assert metrics.read_text() == written
     known.write_text("".join(f"gwr_{number:02}\n" for number in range(11)))
     assert in_process(*command).exit_code == 0
-
-
-def test_two_audits_of_one_source_write_different_series(tmp_path):
-    series = []
-    for file in (tmp_path / "mai.prom", tmp_path / "mb.prom"):
-        in_process(*EXAMPLES, "--prometheus", file)
-        families = text_string_to_metric_families(file.read_text())
-        samples = [sample for family in families for sample in family.samples]
-        assert {sample.labels["source"] for sample in samples} == {str(RUNS)}
-        series.append({(sample.name, str(sample.labels)) for sample in samples})
-    assert not series[0] & series[1]
 
 
 @pytest.mark.skipif(not DATA, reason="needs RECEIVERS_TEST_DATA")
@@ -184,7 +179,7 @@ def test_a_full_temporary_disk_is_no_verdict(tmp_path):
 
 
 def test_running_out_of_memory_is_no_verdict(monkeypatch):
-    monkeypatch.setattr("receivers.audit.engine._MEMORY_LIMIT", "1MB")
+    monkeypatch.setattr("receivers.audit.engine.MEMORY_LIMIT", "1MB")
     done = in_process(*EXAMPLES)
     assert (done.exit_code, done.stdout) == (2, "") and "ran out of memory" in done.stderr
 

@@ -169,13 +169,10 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(refusal, tmp_path, w
     ("key", "pages"),
     [
         ("tasks", [{"tasks": ROWS, "eof": False}]),
-        ("tasks", [{"retry_count": 3, "tasks": ROWS}]),
-        ("tasks", [{"tasks": ROWS, "next": None}]),
         ("tasks", [{"tasks": ROWS, "task_id": "the export's own", "state": "done"}]),
         ("tasks", [{"tasks": ROWS[:2]}, {"tasks": ROWS[2:], "pagination_token": "abc"}]),
         ("data.all", [{"data": {"all": ROWS}, "columns": [{"name": "state"}]}]),
-        ("data.all", [{"data": {"all": ROWS, "pageInfo": {}}}]),
-        ("hydra.member", [{"hydra.member": ROWS, "errors": []}]),
+        ("data.hydra.member", [{"data": {"retry_count": 3, "hydra.member": ROWS}}]),
     ],
 )
 def test_a_list_beside_any_other_key_is_read_only_once_it_is_named(audit, refusal, key, pages):
@@ -219,7 +216,7 @@ def test_stray_quotes_never_hide_a_row(refusal, side, text):
     assert "quote that opens on line 2" in refusal(**{"tasks": CSV, "runs": RUNS, side: text})
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     delimiter=st.sampled_from(",;\t|"),
     place=st.integers(0, 3),

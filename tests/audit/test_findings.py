@@ -174,7 +174,7 @@ def on_the_wall(seconds_ago, zone):
     return f"{datetime.fromisoformat(ago(seconds_ago)).astimezone(ZoneInfo(zone)):%F %T}"
 
 
-@pytest.mark.parametrize("zone", ["Asia/Shanghai", "Pacific/Kiritimati", "Pacific/Pago_Pago"])
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])  # the two extremes
 def test_a_zone_is_needed_where_it_decides_a_finding(audit, refusal, zone):
     exports = times([on_the_wall(8 * HOUR, zone), on_the_wall(60, zone)])
     assert "--timezone" in refusal(*exports, grace=600)

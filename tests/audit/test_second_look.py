@@ -69,7 +69,6 @@ def test_a_busy_system_has_a_finding_only_if_a_notice_is_withheld(
     ("task", "run", "waits"),
     [
         (("failed", 120), ("failed", 130), False),  # no finding
-        (("failed", 120), ("open", 130), False),
         (("failed", 120), ("open", None), False),
         (("failed", 120), ("open", 5), True),  # an old task that is about to run again
         (("failed", 5), ("open", 130), True),

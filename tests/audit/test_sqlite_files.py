@@ -52,7 +52,7 @@ def test_a_commit_during_the_copy_succeeds_and_is_never_half_read(owner, tmp_pat
         return file
 
     monkeypatch.setattr(sqlite_files, "create_private", create_watched)
-    monkeypatch.setattr(sqlite_files, "_CHUNK", 50_000)
+    monkeypatch.setattr(sqlite_files, "CHUNK", 50_000)
     with opened(tmp_path) as reader:
         assert reader.execute(TOTAL).fetchall() == [(100, 200)]
 
@@ -68,8 +68,8 @@ connection.executescript(
 )
 print(flush=True)
 sys.stdin.read()"""
-    monkeypatch.setattr(sqlite_files, "_SECONDS_WITHOUT_LOCK", 0.05)
-    monkeypatch.setattr(sqlite_files, "_BUSY_TIMEOUT", 0)
+    monkeypatch.setattr(sqlite_files, "SECONDS_WITHOUT_LOCK", 0.05)
+    monkeypatch.setattr(sqlite_files, "BUSY_TIMEOUT", 0)
     command = [sys.executable, "-c", script, tmp_path / "live.db"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
@@ -79,12 +79,12 @@ sys.stdin.read()"""
 
 @rollback_only
 def test_a_file_that_is_never_quiet_is_locked_only_for_a_limited_time(owner, tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite_files, "_SECONDS_WITHOUT_LOCK", 0)
+    monkeypatch.setattr(sqlite_files, "SECONDS_WITHOUT_LOCK", 0)
     with opened(tmp_path) as reader:
         owner.execute("update numbers set n = 2")
         assert reader.execute(TOTAL).fetchall() == [(100, 100)]
     (tmp_path / "copy").unlink()
-    monkeypatch.setattr(sqlite_files, "_SECONDS_WITH_LOCK", 0)
+    monkeypatch.setattr(sqlite_files, "SECONDS_WITH_LOCK", 0)
     with pytest.raises(sqlite3.OperationalError, match="journal_mode = WAL"), opened(tmp_path):
         pass
 

@@ -97,15 +97,15 @@ def servers():
 
 @pytest.fixture
 def pair(servers, monkeypatch):
-    monkeypatch.setattr(standby, "_PAUSE", 0.05)
-    monkeypatch.setattr(standby, "_PATIENCE", 0)
+    monkeypatch.setattr(standby, "READING_INTERVAL", 0.05)
+    monkeypatch.setattr(standby, "CATCH_UP_SECONDS", 0)
     servers.catch_up()
     return servers
 
 
 @pytest.mark.parametrize("role", ROLES)
 def test_the_standby_of_an_idle_primary_is_current_and_the_report_names_it(pair, role, monkeypatch):
-    monkeypatch.setattr(standby, "_PATIENCE", 30)
+    monkeypatch.setattr(standby, "CATCH_UP_SECONDS", 30)
     done = pair.audit(role, "--grace", "1ms", "--json")  # The last commit is older than that.
     report = json.loads(done.stdout)
     assert done.exit_code == 0 and "Read a standby" in report["notes"][0]
