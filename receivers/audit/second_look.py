@@ -42,7 +42,6 @@ def keep_lasting(second: Audit, waited: float) -> None:
         "SELECT count(*) FROM first_look ANTI JOIN findings USING (finding, source, id)"
     )
     second.transient = gone + new
-    second.notes.append(
-        f"Read the sources again after {waited:.0f} s, and left out "
-        f"{counted(second.transient, 'finding')} that only one of the two readings had."
-    )
+    second.notes.append(f"Read the sources again after {waited:.0f} s.")
+    if count := second.transient:
+        second.notes.append(f"Left out {counted(count, 'finding')} that only one reading had.")

@@ -65,7 +65,8 @@ def lag(connection: Connection, limit: float) -> float:
 def lag_between(first: Replication, last: Replication, limit: float) -> float:
     if last.is_paused:
         raise Stale("its replay is paused")
-    if not last.is_receiving:
+    # If the primary has removed the log that it needs, a standby connects briefly, again and again.
+    if not (first.is_receiving and last.is_receiving):
         raise Stale("it is not receiving from its primary")
     age = None if last.last_commit is None else max(last.now - last.last_commit, 0)
     is_idle = last.replayed >= first.received and last.last_commit == first.last_commit

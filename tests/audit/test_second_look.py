@@ -102,7 +102,7 @@ def test_a_finding_that_passes_needs_no_time_zone(audit, system, wait):
     )
     wait.side_effect = lambda _: execute(system, "update runs set status = 'done'")
     result = audit(Database(system, TASKS), Database(system, RUNS), grace=600)
-    assert result.found == [] and "again after 10 s, and left out 1 finding" in result.text
+    assert result.found == [] and "again after 10 s.\nLeft out 1 finding" in result.text
 
 
 def test_a_pipe_beside_a_live_source_is_read_once(audit, system, wait, tmp_path):

@@ -25,6 +25,7 @@ def test_a_standby_within_the_limit(first, last, lag):
 @pytest.mark.parametrize(
     ("first", "last", "words"),
     [
+        ({"is_receiving": False}, {}, "not receiving"),
         ({"received": 9}, {}, "3,600 s behind"),
         ({}, {"last_commit": 1, "silence": None}, "3,599 s behind"),  # Old commits still arrive.
         ({"received": 9, "last_commit": None}, {"last_commit": None}, "not yet replayed"),
