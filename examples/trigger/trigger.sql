@@ -7,6 +7,7 @@ BEGIN
   RETURN NULL;
 END $$;
 
-CREATE TRIGGER tell_caller AFTER INSERT OR UPDATE ON tasks FOR EACH ROW
+CREATE TRIGGER tell_caller
+AFTER INSERT OR UPDATE OF state, runner_status, callback_url, callback_token ON tasks FOR EACH ROW
 WHEN (NEW.state NOT IN ('queued', 'running') AND NEW.callback_url IS NOT NULL)
 EXECUTE FUNCTION tell_caller();
