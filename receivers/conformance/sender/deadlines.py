@@ -33,6 +33,10 @@ def got_doubtful_reply(request: RecordedRequest) -> bool:
     return bool(request.fault and request.status and is_doubtful(request.status))
 
 
+def awaits_doubtful_retry(trace: Trace) -> bool:
+    return any(map(got_doubtful_reply, trace.notices[-1:]))
+
+
 def awaits_notice(trace: Trace) -> bool:
     notices = [each for each in trace.notices if each.ended is not None]
     if trace.expect.notice == "none" or any(each.is_acknowledged for each in notices):
@@ -74,13 +78,23 @@ def deadline(trace: Trace, timing: Timing, adapter_ends: float, *, has_exited: b
         # After a crash, the time runs from the adapter's exit, when the sender is up again.
         since = max(since, adapter_ends) if trace.scenario.crash else since
         return since + retry_within(trace, timing)
-    return adapter_ends + (first_attempt_within(trace, timing) if has_exited else 0)
+    if not has_exited:
+        return adapter_ends
+    its_turn = turn_came_at(trace, adapter_ends)
+    return min(its_turn + first_attempt_within(trace, timing), adapter_ends + timing.retry)
+
+
+def turn_came_at(trace: Trace, exited_at: float) -> float:
+    """A platform that is still working through earlier tasks is busy, and not yet late.
+
+    An isolation case has no such excuse, because waiting behind others is what it looks for.
+    """
+    return exited_at if trace.scenario.tests_isolation else max(exited_at, trace.queue_moved_at)
 
 
 def retry_within(trace: Trace, timing: Timing) -> float:
     # Stopping after a doubtful reply is only a warning, which is not worth the longer wait.
-    is_doubtful = trace.notices and got_doubtful_reply(trace.notices[-1])
-    return timing.settle if is_doubtful and timing.settle else timing.retry
+    return timing.settle if timing.settle and awaits_doubtful_retry(trace) else timing.retry
 
 
 def first_attempt_within(trace: Trace, timing: Timing) -> float:
@@ -97,7 +111,8 @@ def how_long_it_waited(trace: Trace, timing: Timing) -> str:
         return "Nothing counts after the adapter exits, because --settle is 0."
     if trace.notices and faults_end(trace):
         return f"The case waited {retry_within(trace, timing):g} s for a retry."
-    waited = f"The case waited {first_attempt_within(trace, timing):g} s after the adapter exited."
+    seconds = first_attempt_within(trace, timing)
+    waited = f"The case waited at least {seconds:g} s after the adapter exited."
     # In these cases the platform has already sent other notices in time.
     if trace.is_in_busy_day or trace.scenario.tests_isolation:
         return waited

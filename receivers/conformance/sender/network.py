@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException
+from itertools import takewhile
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -101,7 +102,7 @@ class Network:
         self._receivers_url = receivers_url
         self._admin_token = admin_token
         self._prefix = urlsplit(address.public_url or "").path.rstrip("/")
-        self._routes: list[Route] = []
+        self._routes: list[Route] = []  # In the order in which they were opened.
         self._lock = threading.Lock()
         self.shared_port = Port(address.host, address.port, self._pass_on)
         self._ports = [self.shared_port]
@@ -182,9 +183,11 @@ class Network:
         request.is_at_other_origin = incoming.port is not route.port
         if not request.is_at_other_origin:
             _identify(request, trace)
-        if request.callback == PLATFORM_TERMINAL:
-            self.has_seen_a_notice = True
         with self._lock:
+            if request.callback == PLATFORM_TERMINAL and not trace.notices:
+                self.has_seen_a_notice = True
+                for later in takewhile(lambda each: each is not route, reversed(self._routes)):
+                    later.trace.queue_moved_at = request.arrived
             fault = route.faults.for_request(request, is_reused=incoming.is_reused)
             if fault:
                 request.fault, request.blocked = fault.words, fault.blocked

@@ -33,6 +33,9 @@ _LASTS_LONG = (*_CLOSES_THE_PORT, "outage", "no-reply")
 SILENT_CASES = 8  # If this many fail before any notice has come, the check stops.
 # These start first. Even a sender with the 63e5 bug sends a notice in the second.
 _FIRST = ("63e5", "runner-crash")
+# The cases start in this order. Those with faults come after the plain ones, so that a sender which
+# is held up by a fault is not also blamed for a missing notice.
+_PLAIN, _LONG_FAULTS, _SHORT_FAULTS, _BUSY_DAY, _ISOLATION, _ALONE = range(6)
 _ONE_PROFILE = NotChecked(
     "The other profiles, where a case differs only in its URLs",
     "Name each profile with --profile.",
@@ -79,12 +82,11 @@ def plan(
             is_played_once = not (is_generated or _differs_by_profile(name, scenario, setup))
             for profile in fitting:
                 left_out = _left_out(scenario, setup, is_generated=is_generated)
-                # The name picks the profile, so that a new scenario changes no other's.
-                if is_played_once and profile is not fitting[_hash(name) % len(fitting)]:
+                if is_played_once and profile is not _one_of(fitting, name):
                     left_out = left_out or _ONE_PROFILE
                 play_it = partial(play, harness, name, profile, scenario)
                 case = Case(profile.name, name, scenario.title, play_it, left_out, as_file)
-                cases.append((turn, case))
+                cases.append((turn, case._replace(restarts=bool(scenario.crash))))
         if not setup.folder:
             turn = _ALONE if setup.address.port else _BUSY_DAY
             cases += [(turn, case) for case in _busy_days(harness, profiles, setup)]
@@ -160,13 +162,9 @@ def _differs_by_profile(name: str, scenario: SenderScenario, setup: Setup) -> bo
     return setup.repeats_for_each_profile or has_callbacks or name == "63e5"
 
 
-def _hash(name: str) -> int:
-    return zlib.crc32(name.encode())
-
-
-# The cases start in this order. Those with faults come after the plain ones, so that a sender which
-# is held up by a fault is not also blamed for a missing notice.
-_PLAIN, _LONG_FAULTS, _SHORT_FAULTS, _BUSY_DAY, _ISOLATION, _ALONE = range(6)
+def _one_of(profiles: Sequence[Profile], name: str) -> Profile:
+    """The scenario's name decides, so that a new scenario changes no other's profile."""
+    return profiles[zlib.crc32(name.encode()) % len(profiles)]
 
 
 def _turn(scenario: SenderScenario, setup: Setup) -> int:

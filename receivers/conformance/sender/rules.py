@@ -160,7 +160,7 @@ def notice_sent(trace: Trace, timing: Timing) -> Iterator[Finding]:
         was = "was down" if trace.scenario.other_tasks == "down" else "never answered"
         happened += f" Other notices were waiting for a receiver that {was}."
     elif trace.is_in_busy_day:
-        happened += " Other runs on the same host were failing."
+        happened += " The notices of some other runs were failing at the time."
     elif trace.scenario.fails_an_attempt and timing.settle:
         happened += " If this case passes alone, another case's faults held your sender up."
     happened += f" {deadlines.how_long_it_waited(trace, timing)}"

@@ -1,6 +1,7 @@
 """One task of a case: open its run, start the adapter, wait, and keep what was recorded."""
 
 import copy
+import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
@@ -164,6 +165,8 @@ class Task:
     process: Started
     holder: Hashable
     is_judged: bool = True
+    # Its run may stay open for other tasks, but what comes after a missed deadline does not count.
+    missed_deadline: float | None = None
 
     @property
     def trace(self) -> Trace:
@@ -206,6 +209,8 @@ class Task:
 
         what = "a retry" if trace.scenario.fails_an_attempt else "a callback"
         self._wait(what, has_all, self._deadline)
+        if deadlines.is_anything_due(trace) and not deadlines.awaits_doubtful_retry(trace):
+            self.missed_deadline = time.monotonic()
         if not deadlines.is_anything_due(trace) and not self._may_retry_for_ever():
             # The time that our own faults took does not count against the adapter.
             met_faults = deadlines.faults_end(trace) or trace.is_in_busy_day
@@ -222,13 +227,13 @@ class Task:
     def watch_for_a_wrong_notice(self) -> None:
         traces = [route.trace for route in self.routes]
         seconds = max(deadlines.quiet_seconds(trace, self.harness.timing) for trace in traces)
-        until = time.monotonic() + seconds
+        began = time.monotonic()
         self._wait(
             f"{seconds:g} s without a wrong notice",
             lambda: any(
                 each.applied for t in traces if t.expect.notice == "none" for each in t.notices
             ),
-            lambda: until,
+            lambda: deadlines.turn_came_at(self.trace, began) + seconds,
         )
 
     def _wait(self, what: str, is_over: Callable[[], object], until: Callable[[], float]) -> None:
@@ -253,7 +258,8 @@ class Task:
         if (exited_at or only_waits) and not keeps_job:
             scheduler.jobs.leave(self.holder)
         # After --settle, the task is waiting for something other than the platform's job queue.
-        is_late = exited_at and time.monotonic() > exited_at + self.harness.timing.settle
+        waited = time.monotonic() - deadlines.turn_came_at(trace, exited_at) if exited_at else 0
+        is_late = waited > self.harness.timing.settle
         if trace.notices or trace.outage_ends or is_late or not deadlines.is_anything_due(trace):
             scheduler.backlog.leave(self.holder)
 
@@ -279,7 +285,7 @@ class Task:
         # An adapter that stays until its notice is delivered is held up with that notice.
         has_failed = trace.outage_ends or any(not each.is_acknowledged for each in trace.requests)
         may_be_held_up = has_failed or trace.scenario.tests_isolation or trace.is_in_busy_day
-        is_held_up = may_be_held_up and deadlines.is_anything_due(trace)
+        is_held_up = may_be_held_up and (self.missed_deadline or deadlines.is_anything_due(trace))
         if code is None and self.is_judged and not (is_held_up or self._may_retry_for_ever()):
             return Result(
                 error=f"the adapter was still running after {self.harness.adapter.timeout:g} s, "
@@ -289,9 +295,9 @@ class Task:
 
     def final_traces(self) -> list[Trace]:
         """Copies that no later request can change, with what the receiver says of each run."""
-        traces = []
+        traces, end = [], self.missed_deadline or math.inf
         for live in (route.trace for route in self.routes):
-            trace = replace(live, requests=[copy.copy(each) for each in live.requests])
+            trace = replace(live, requests=[copy.copy(r) for r in live.requests if r.arrived < end])
             for request in trace.requests:
                 request.ended = request.ended or time.monotonic()
             for event in self.client.events(trace.caller.caller_run_id):

@@ -92,6 +92,7 @@ class Trace:
 
     requests: list[RecordedRequest] = field(default_factory=list)
     outage_ends: float | None = None
+    queue_moved_at: float = 0  # The latest first attempt for a task that started before this one.
     # A platform that makes up its own ids announces them, and its service token, with a PATCH.
     own_ids: list[TaskIds] = field(default_factory=list)
     own_tokens: list[str] = field(default_factory=list, repr=False)

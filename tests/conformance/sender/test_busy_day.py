@@ -1,6 +1,6 @@
 """What a day is made of, and that it shows mistakes that need two tasks.
 
-`python -m benchmarks` plays a day against every such mistake of the test platform.
+benchmarks/sender_check.py plays a day against every such mistake of the test platform.
 """
 
 import json

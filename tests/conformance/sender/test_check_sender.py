@@ -119,6 +119,14 @@ def test_a_platform_is_not_given_more_stories_while_many_wait_in_its_queue(tmp_p
     assert len(times) == 9 and times[8] - times[0] >= 1
 
 
+def test_a_platform_that_works_through_its_queue_is_not_late():
+    # Its one worker needs longer than --settle for the whole queue, but not for one notice.
+    flags = ["--only=*-cancel", "--only=*-cancelled", "--profile=mb", "--quiet-period=0"]
+    with service("workers=1 work=0.4") as adapter:
+        done = check(*flags, "--settle=2.5", command=adapter)
+    assert done.returncode == 0 and "9 passed" in done.stdout, done.stdout
+
+
 def test_waiting_cases_do_not_hold_a_job_and_a_restart_case_runs_alone(tmp_path):
     # Neither ordinary notice is sent until both adapters have run, and there is only one job.
     sender = """

@@ -6,8 +6,10 @@ import pytest
 from receivers.conformance.sender import rules
 from receivers.conformance.sender.network import Network
 from receivers.conformance.sender.port import Reply
+from receivers.conformance.sender.tasks import Task
 from receivers.control.api import Problem
 from tests.conformance.sender.conftest import service
+from tests.helpers import eventually
 
 # The third column has the harms. Without one, a case breaks an `agreed` rule, is `warned` or has
 # `passed`.
@@ -179,6 +181,19 @@ def test_a_notice_that_is_forgotten_when_a_later_one_is_delivered_is_lost(play):
     with service("one-cursor timeout=2") as adapter:
         result = play(adapter, "unanswered-while-others-end", settle=3, lost_after=3)
     assert_graded(result, "lost", "retry", "did not come again")
+
+
+def test_a_notice_that_comes_after_its_deadline_does_not_count(play, monkeypatch):
+    # As in a busy day, the run is still open when the late notice comes.
+    def judge_after_the_notice(task):
+        eventually(lambda: any(each.applied for each in task.trace.notices))
+        return final_traces(task)
+
+    final_traces = Task.final_traces
+    monkeypatch.setattr(Task, "final_traces", judge_after_the_notice)
+    with service("backoff=1") as adapter:
+        result = play(adapter, "retry-502", settle=0.5, lost_after=0.5)
+    assert {each.harm for each in result.findings} == {"lost"}
 
 
 def test_an_error_of_our_own_receivers_is_not_blamed_on_the_sender(play, monkeypatch):

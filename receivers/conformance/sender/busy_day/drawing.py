@@ -7,7 +7,6 @@ because a service remembers them when a day is replayed.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle
 from random import Random
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -135,7 +134,7 @@ def draw(seed: int, profiles: Sequence[Profile]) -> list[DayTask]:
         DayTask(shares_run_id_with=in_outage[0]),
         DayTask(shares_run_id_with=in_outage[1], succeeds=True),
     ]
-    # By now the one run is the only one that still fails, and the earlier runs are closed.
+    # When these start, the first task's run is the only one that is still failing.
     last = [
         DayTask(start="after-all-others", shares_run_id_with=earlier)
         for earlier in (None, neighbour, succeeding[0])
@@ -198,4 +197,5 @@ def _shuffled(random: Random, cards: Sequence[Card]) -> list[Card]:
 
 def _deck(random: Random, cards: Sequence[Card]) -> Iterator[Card]:
     """Every card comes once before any comes again."""
-    return (card for each in cycle([cards]) for card in _shuffled(random, each))
+    while True:
+        yield from _shuffled(random, cards)

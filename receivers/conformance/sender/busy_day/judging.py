@@ -20,9 +20,8 @@ def judge(traces: Traces, timing: Timing, began: float) -> tuple[DayTask | None,
     for task, trace in traces.items():
         result.checked |= rules.checked(trace)
         for finding in [*rules.judge(trace, timing), *_others_summaries(task, traces)]:
-            by_kind[finding.clause.id, finding.clause.mark, finding.check, finding.harm].setdefault(
-                task, finding
-            )
+            kind = finding.clause.id, finding.clause.mark, finding.check, finding.harm
+            by_kind[kind].setdefault(task, finding)
     firsts = []
     for findings in by_kind.values():
         (task, finding), *others = findings.items()
@@ -33,7 +32,10 @@ def judge(traces: Traces, timing: Timing, began: float) -> tuple[DayTask | None,
     if not firsts:
         return None, result
 
-    worst, finding = min(firsts, key=lambda each: (not each[1].harm, not each[1].fails(False)))
+    # Among equals, the earliest task is shown, because it may have held up the later ones.
+    worst, finding = min(
+        firsts, key=lambda each: (not each[1].harm, not each[1].fails(strict=False))
+    )
     result.timeline = timeline(worst, traces[worst], began)
     if finding.fails(strict=False) and (confusion := next(_confusions(worst, traces), None)):
         other, how = confusion
