@@ -78,7 +78,8 @@ def plan(profiles: Mapping[str, Profile], setup: Setup) -> Iterator[Plan]:
             if not setup.folder:  # It comes first, so that the other cases fill its last wait.
                 cases.append(_busy_day(receiver, setup.seed))
             scenarios = written if setup.folder else written | scenario.from_config(profile)
-            for name, each in scenarios.items():
+            # Races seldom need a last wait, so they come last and fill that of the other cases.
+            for name, each in sorted(scenarios.items(), key=lambda pair: bool(pair[1].at_once)):
                 # load() has refused such a file if this profile was chosen.
                 with suppress(ValueError):
                     if scripts := steps.scripts(each, profile):

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
+from http import HTTPStatus
 from itertools import cycle
 
 from receivers.conformance.progress import waiting_for
@@ -215,6 +216,7 @@ class Player:
 
     def _read_at_deadline(self, runs: Sequence[RunTrace]) -> None:
         receiver, runs = self._receiver, [run for run in runs if run.exchanges]
+        runs = [run for run in runs if not _is_finished_race(run.exchanges[-1])]
         if not (runs and receiver.settle and self._reads_at_the_end):
             return
         replied = max(each.ended for each in runs[-1].exchanges[-1].deliveries)
@@ -260,6 +262,14 @@ class Player:
         race = Exchange(deliveries, run.now, [receiver.read(run.run)], during)
         run.exchanges.append(race)
         return race
+
+
+def _is_finished_race(exchange: Exchange) -> bool:
+    """True if each callback is seen to have been handled. Other cases watch for late changes."""
+    is_queued = any(each.status == HTTPStatus.ACCEPTED for each in exchange.deliveries)
+    is_counted = exchange.now.number("events") is not None
+    is_decided = exchange.is_race and exchange.now.is_closed and not exchange.before.is_closed
+    return is_decided and is_counted and not (is_queued or judging.are_losers_unrecorded(exchange))
 
 
 def must_be_open(new_run: Snapshot) -> None:

@@ -104,18 +104,18 @@ def scripts(scenario: ReceiverScenario, profile: Profile) -> list[RunScript]:
     if not scenario.is_for(profile):
         return []
     runs: list[list[Step]] = [[]]
-    status = INITIAL_STATUS
+    status, clauses = INITIAL_STATUS, receiver_rules.clauses(profile)
     for index, written in enumerate(scenario.steps):
         if written.new_run or written.same_task:
             runs.append([])
             status = INITIAL_STATUS
-        if step := resolve(written, profile, status, f"steps[{index}]"):
+        if step := _resolve(written, profile, clauses, status, f"steps[{index}]"):
             runs[-1].append(step)
             status = _status_after(step, profile, status)
     racers = []
     for index, racer in enumerate(scenario.at_once):
         written = CallbackStep(**{name: getattr(racer, name) for name in racer.__struct_fields__})
-        if step := resolve(written, profile, status, f"at_once[{index}]"):
+        if step := _resolve(written, profile, clauses, status, f"at_once[{index}]"):
             racers.append(step)
     found = [RunScript(steps) for steps in runs]
     if len(racers) > 1:
@@ -130,14 +130,21 @@ def plain(profile: Profile, callback: str) -> Step:
     return step
 
 
-def resolve(
-    written: CallbackStep, profile: Profile, status: Status, place: str = ""
-) -> Step | None:
+def resolve(written: CallbackStep, profile: Profile, status: Status) -> Step | None:
     """None for a step that does not apply, such as an update on MB."""
+    return _resolve(written, profile, receiver_rules.clauses(profile), status, "")
+
+
+def _resolve(
+    written: CallbackStep,
+    profile: Profile,
+    clauses: Mapping[str, Clause],
+    status: Status,
+    place: str,
+) -> Step | None:
     callback = profile.callback_for(written.role) if written.role else written.callback
     if callback is None:
         return None
-    clauses = receiver_rules.clauses(profile)
     _must_be_among(profile.callbacks, callback, f"{place}.callback")
     if written.rule is not None:
         _must_be_among(clauses, written.rule, f"{place}.rule")

@@ -2,6 +2,19 @@ import pytest
 
 from receivers.conformance.receiver import network, steps
 from receivers.conformance.receiver.day import playing
+from tests.helpers import PROFILES
+
+SHIPPED = steps.load(steps.SHIPPED, PROFILES, list(PROFILES))
+
+
+@pytest.fixture(autouse=True)
+def shipped_scenarios_are_read_once(monkeypatch):
+    load = steps.load
+    monkeypatch.setattr(
+        steps,
+        "load",
+        lambda folder, *rest: SHIPPED if folder is steps.SHIPPED else load(folder, *rest),
+    )
 
 
 @pytest.fixture(autouse=True)

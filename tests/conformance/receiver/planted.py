@@ -411,6 +411,8 @@ class Planted:
             self.runs[run["id"] - 1]["status"] = "failed"
 
     def store(self, run, name, body):
+        if name != NOTICE and self.has("drops-long-results") and len(str(body)) > 4000:
+            return
         if name != NOTICE and self.has("keeps-first-text") and run["result"]:
             return
         if name != NOTICE:

@@ -21,6 +21,7 @@ ROLES = ("update", "result", "failed", "notice")
         ("pins-run-id", "mai", "mai-platform:lost"),
         ("closes-the-newest-turn", "mb", "other-runs:wrong"),
         ("keeps-first-text", "mai", "mai-result:lost"),
+        ("drops-long-results", "mb", "mb-result:lost"),
         ("shared-body", "mb", "other-runs:wrong"),
         ("cuts-bytes", "mb", "text-kept:wrong"),
     ],
@@ -69,7 +70,7 @@ def test_a_right_receiver_passes(quirk, offers, warnings):
 )
 def test_callbacks_are_sent_while_each_restart_command_runs(quirk, what, broken, monkeypatch):
     monkeypatch.setattr(drawing, "RUNS", 5)
-    monkeypatch.setattr(playing, "RUNS_IN_A_CRASH", 24)
+    monkeypatch.setattr(playing, "RUNS_IN_A_CRASH", 26)
     with planted(quirk) as receiver:
         commands = ["true"] * (quirk == "swallows-errors") + [crash(receiver, what)]
         suite = play(receiver.url, "mb/busy-day", restart=commands)
@@ -89,6 +90,6 @@ def test_the_seed_alone_decides_the_day():
 
 
 def test_callbacks_gather_around_the_crash_once_its_time_is_known():
-    unknown, known = (sending.crash_delays(32, at) for at in (None, sending.CrashTime(0.4, 0.5)))
+    unknown, known = (sending.crash_delays(34, at) for at in (None, sending.CrashTime(0.4, 0.5)))
     assert unknown[0] == known[0] == 0 and unknown[-1] > 5
     assert sum(0.3 <= delay <= 0.7 for delay in known) == 20

@@ -74,17 +74,28 @@ def _of_entry(day: Day, run: DayRun, entry: Entry, tokens: Collection[str]) -> I
     if _is_update_dropped(run, entry):
         happened = f"{step} was accepted, but unlike an earlier update it left no record."
         yield Finding("update", step.state_clause, happened, "lost")
-    if _is_result_dropped(run, exchange):
-        happened = f"After {step}, `result` still holds an update, and not the result."
+    if _is_result_dropped(day, run, exchange):
+        kept = judging.shown(entry.now.fields.get("result"))
+        happened = f"{step} closed the run, but its body was not kept. `result` is {kept}."
         yield Finding("result", step.state_clause, happened, "lost")
 
 
-def _is_result_dropped(run: DayRun, exchange: Exchange) -> bool:
-    step, now = exchange.step, exchange.now
-    if exchange.is_race or not (step.closes and step.role == "result" and now.is_closed):
+def _is_result_dropped(day: Day, run: DayRun, exchange: Exchange) -> bool:
+    """True if the run keeps an update in its place, or nothing although other runs keep theirs."""
+    if not _delivers_result(exchange):
         return False
-    has_marks = judging.stored_marks(now) and marks(exchange.delivery.request.body)
-    return bool(has_marks) and _holds_only_updates(run, now)
+    if not exchange.now.fields.get("result"):
+        others = (entry.exchange for each in day.runs for entry in each.entries)
+        return any(
+            each and _delivers_result(each) and each.now.fields.get("result") for each in others
+        )
+    has_marks = judging.stored_marks(exchange.now) and marks(exchange.delivery.request.body)
+    return bool(has_marks) and _holds_only_updates(run, exchange.now)
+
+
+def _delivers_result(exchange: Exchange) -> bool:
+    step, is_done = exchange.step, exchange.now.common_status == "done"
+    return step.closes and step.role == "result" and is_done and not exchange.is_race
 
 
 def _holds_only_updates(run: DayRun, now: Snapshot) -> bool:

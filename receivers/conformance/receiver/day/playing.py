@@ -19,7 +19,7 @@ from receivers.conformance.results import Result
 from receivers.contract.rules import INITIAL_STATUS, Status
 
 CRASHES = 4  # For each --restart command.
-RUNS_IN_A_CRASH = 32
+RUNS_IN_A_CRASH = 34
 _FIRST_MARK = 1000  # With four digits, no mark looks like a shortened form of another.
 
 

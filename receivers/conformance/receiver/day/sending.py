@@ -14,9 +14,9 @@ from receivers.conformance.receiver.steps import Step
 from receivers.conformance.receiver.subject import Receiver
 from receivers.conformance.receiver.trace import CallbackPost, Delivery
 
-CONNECTIONS = 8
+CONNECTIONS = 12
 # These callbacks do not wait for a restart command, since it may crash the receiver at once.
-_SENT_FIRST = 12
+_SENT_FIRST = 14
 # Until we know when the crash comes, each later one waits this many times as long as the last.
 _SLOWING, _FIRST_WAIT = 1.5, 0.003
 _MARGIN = 0.25  # How much a command's timing is expected to vary.
