@@ -28,7 +28,7 @@ MAX_PLACES_TRIED = 20
 BETWEEN_READS = 0.05
 # After a restart, each stale connection in a pool fails one call. So a run is gone only if its
 # read fails this often, while a new run can be read each time.
-READS_UNTIL_GONE = 3
+READS_UNTIL_GONE = 5
 SETTLES_AFTER_RESTART = 5  # A worker may have to wait for a lease of the killed one to expire.
 
 Answer = TypeVar("Answer")
