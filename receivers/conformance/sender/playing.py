@@ -18,7 +18,9 @@ from receivers.conformance.sender.tasks import (
 from receivers.contract.profile import Profile
 from receivers.control.api import Fault
 
-WAITING_NOTICES = 16  # For the other receiver of an isolation case. They fill a small worker pool.
+# How many notices wait for the other receiver of an isolation case. They fill a small worker pool.
+# An unanswered attempt frees its worker when it times out, so more of those are needed.
+WAITING_NOTICES = {"down": 8, "mute": 16}
 _UNTIL_THE_CASE_ENDS = 86_400
 
 # The stories of a case's other tasks.
@@ -57,6 +59,7 @@ def _play(harness: Harness, tasks: OpenTasks, own: TaskSetup) -> None:
 def _leave_notices_waiting(harness: Harness, tasks: OpenTasks, own: TaskSetup) -> bool:
     """Start many tasks for a second receiver that takes none. False if nothing is ever sent."""
     is_down = own.scenario.other_tasks == "down"
+    count = WAITING_NOTICES["down" if is_down else "mute"]
     waiting = TaskSetup(
         _FAILS_INTO_AN_OUTAGE if is_down else _FAILS,
         own.profile,
@@ -67,9 +70,9 @@ def _leave_notices_waiting(harness: Harness, tasks: OpenTasks, own: TaskSetup) -
     first = tasks.start(waiting)
     if not first.await_first_attempt():
         return False
-    for number in range(2, WAITING_NOTICES + 1):
+    for number in range(2, count + 1):
         # The 503s have shown that the notices are being tried. Now connections fail too.
-        if number == WAITING_NOTICES and is_down:
+        if number == count and is_down:
             first.routes[0].refuse_connections(_UNTIL_THE_CASE_ENDS)
         tasks.start(waiting).await_hand_over()
     # When a later task has run, those tasks have left the platform's job queue. From then on,

@@ -79,6 +79,14 @@ def test_a_notice_with_another_tasks_summary_is_wrong_and_both_tasks_are_shown()
     assert f"A request for task {one.number} had task {other.number}'s summary." in result.timeline
 
 
+def test_a_missing_notice_is_shown_with_the_other_task_that_has_its_run_id():
+    second = next(task for task in day(1) if task.shares_run_id_with and not task.succeeds)
+    traces = traces_of(second, first := second.shares_run_id_with)
+    traces[second].caller.caller_run_id = traces[first].caller.caller_run_id
+    _, result = judging.judge(traces, Timing(), 0)
+    assert f"Another caller gave task {first.number} the same caller_run_id." in result.timeline
+
+
 def test_a_finding_that_many_tasks_share_is_told_once_with_one_timeline():
     failing = [task for task in day(1) if task.network == "outage"]
     _, result = judging.judge(traces_of(*failing), Timing(), 0)

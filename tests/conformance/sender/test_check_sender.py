@@ -144,7 +144,7 @@ def test_waiting_cases_do_not_hold_a_job_and_a_restart_case_runs_alone(tmp_path)
 
 def test_an_isolation_case_starts_only_when_the_outages_are_over(tmp_path, monkeypatch):
     logging = ["sh", "-c", 'echo start >> log; "$@"; echo end >> log', "-", *PLATFORM, "endless"]
-    monkeypatch.setattr("receivers.conformance.sender.playing.WAITING_NOTICES", 2)
+    monkeypatch.setattr("receivers.conformance.sender.playing.WAITING_NOTICES", {"down": 2})
     flags = ["--only=mb/isolation-down", "--only=mb/retry-outage", "--outage=0.5"]
     assert check(*flags, command=logging, cwd=tmp_path).returncode == 0
     assert (tmp_path / "log").read_text().split()[:3] == ["start", "end", "start"]

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from receivers.conformance.results import Finding, Result
 from receivers.conformance.sender import rules
 from receivers.conformance.sender.busy_day.drawing import DayTask
-from receivers.conformance.sender.deadlines import Timing
+from receivers.conformance.sender.deadlines import Timing, awaits_notice
 from receivers.conformance.sender.trace import Trace
 from receivers.support.text import counted
 
@@ -75,7 +75,8 @@ def _confusions(task: DayTask, traces: Traces) -> Iterator[tuple[DayTask, str]]:
                     other,
                     f"A request for task {receiver.number} had task {owner.number}'s {what}.",
                 )
-    for other in others:
+    # A shared run id can explain a notice that is missing, but not one that was refused.
+    for other in others if awaits_notice(traces[task]) else ():
         if traces[other].caller.caller_run_id == traces[task].caller.caller_run_id:
             yield other, f"Another caller gave task {other.number} the same caller_run_id."
 
