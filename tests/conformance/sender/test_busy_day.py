@@ -96,7 +96,7 @@ def test_a_finding_that_many_tasks_share_is_told_once_with_one_timeline():
 
 
 def test_a_token_that_is_kept_for_each_host_fails_with_both_tasks_and_a_replay_command():
-    with service("token-per-host backoff=0.1,0.2 endless") as adapter:
+    with service("token-per-host backoff=0.1,0.3,0.3") as adapter:
         done = check(*QUICKLY, "--seed=7", "--strict", command=adapter)
     assert done.returncode == 1 and "A token leaks" in done.stdout
     assert "A request for task 2 had task 1's token." in done.stdout
@@ -108,7 +108,7 @@ def test_a_token_that_is_kept_for_each_host_fails_with_both_tasks_and_a_replay_c
 
 def test_a_day_goes_on_without_a_rare_story_and_names_a_token_that_was_cut():
     skip = """s=$(cat); case $s in *'cancel", "actor": "platform'*) exit 77;; esac"""
-    with service("short-token-column backoff=0.1,0.2 endless") as adapter:
+    with service("short-token-column backoff=0.1,0.3,0.3") as adapter:
         command = ["bash", "-c", f'{skip}; printf %s "$s" | "$@"', "-", *adapter]
         done = check(*QUICKLY, command=command)
     assert done.returncode == 1 and "characters to 1,024" in done.stdout
