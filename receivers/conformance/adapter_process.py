@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from typing import IO
 
 from receivers.conformance.results import HarnessError
+from receivers.support.minted import redact
 from receivers.support.processes import loopback_unproxied, process_group
 from receivers.support.text import cut, printable_lines, quote
-from receivers.support.minted import redact
 
 TAIL_BYTES = 64 * 1024
 SHOWN_LINES = 15
