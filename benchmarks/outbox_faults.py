@@ -250,8 +250,8 @@ def locked_and_damaged_rows(world):
         "INSERT INTO callback_intake (task_id, url, token, body) VALUES ('damaged', %s, 't', '{}')",
         [world.gateway.url],
     )
-    eventually(lambda: world.sql("SELECT FROM callback_queue WHERE task_id = 'damaged'"))
-    eventually(lambda: len(world.sql("SELECT FROM callback_queue")) > 5)
+    eventually(lambda: world.sql("SELECT id FROM callback_queue WHERE task_id = 'damaged'"))
+    eventually(lambda: len(world.sql("SELECT id FROM callback_queue")) > 5)
     world.sql("UPDATE callback_queue SET body = 'x', attempts = -1 WHERE task_id = 'damaged'")
     with psycopg.connect(world.url) as connection:
         connection.execute("SELECT FROM callback_queue WHERE kind = 'notice' FOR UPDATE")
