@@ -26,6 +26,7 @@ BAD_BODY = (400, 422)
 NOT_UP_YET = (502, 503, 504)  # What a proxy answers while the service behind it starts.
 MAX_PLACES_TRIED = 20
 BETWEEN_READS = 0.05
+RETRY_SECONDS = 3  # A loaded receiver may turn a correct callback away several times in a row.
 # After a restart, each stale connection in a pool fails one call. So a run is gone only if its
 # read fails this often, while a new run can be read each time.
 READS_UNTIL_GONE = 5
@@ -140,13 +141,15 @@ class Receiver:
 
     def deliver(self, step: Step, request: CallbackPost, *, in_thread: bool = False) -> Delivery:
         """`in_thread` is for a thread other than the case's own."""
-        may_retry, deadline = self.has_restarted, (self.control.restarted_at or 0) + self.timeout
+        may_retry, deadline = self.has_restarted, time.monotonic() + RETRY_SECONDS
+        if self.control.restarted_at is not None:
+            deadline = max(deadline, self.control.restarted_at + self.timeout)
         send = partial(
             network.deliver,
             step,
             request,
             self.timeout,
-            keeps_trying=lambda: may_retry and not step.is_refusal and time.monotonic() < deadline,
+            keeps_trying=lambda: not step.is_refusal and time.monotonic() < deadline,
         )
         with waiting_for("the reply to a callback"):
             if in_thread:

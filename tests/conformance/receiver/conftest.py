@@ -1,6 +1,6 @@
 import pytest
 
-from receivers.conformance.receiver import network, steps
+from receivers.conformance.receiver import network, steps, subject
 from receivers.conformance.receiver.day import playing
 from tests.helpers import PROFILES
 
@@ -26,6 +26,7 @@ def short_pauses_and_few_rounds(monkeypatch):
         return [each._replace(rounds=min(each.rounds, 2)) for each in scripts(*arguments)]
 
     monkeypatch.setattr(steps, "scripts", with_two_rounds)
+    monkeypatch.setattr(subject, "RETRY_SECONDS", 0)
     monkeypatch.setattr(playing, "CRASHES", 1)
     monkeypatch.setattr(network, "PAUSES", (0, 0, 0.01))
     monkeypatch.setattr(network, "BETWEEN_PIECES", 0.01)

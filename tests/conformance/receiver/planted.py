@@ -157,6 +157,8 @@ class Planted:
         if self.has("dies-on-nul") and (b"\\u0000" in data or "dead" in self.seen):
             self.seen.add("dead")
             raise ConnectionAbortedError
+        if self.has("busy-six-times") and self.requests <= 6:
+            return 503
         if self.has("busy-at-first") and data not in self.seen:
             self.seen.add(data)
             return 503

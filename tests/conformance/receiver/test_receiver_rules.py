@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from receivers import profiles
-from receivers.conformance.receiver import network, playing
+from receivers.conformance.receiver import network, playing, subject
 from receivers.conformance.receiver.planning import Setup, plan
 from receivers.conformance.suite import Choices, Suite
 from receivers.contract import receiver_rules
@@ -385,6 +385,12 @@ def test_a_receiver_that_a_callback_brings_down_fails():
     with planted("dies-on-nul") as receiver:
         suite = play(receiver.url, "mb/platform mb/summary-nul")
     assert suite.outcome()[0] == 1 and "stopped answering" in suite.gave_up
+
+
+def test_a_busy_receiver_is_given_more_attempts(monkeypatch):
+    monkeypatch.setattr(subject, "RETRY_SECONDS", 60)
+    with planted("busy-six-times") as receiver:
+        assert verdict(play(receiver.url, "mb/platform")) == (0, {"first-attempt"})
 
 
 def test_one_mistake_does_not_hide_the_next():
