@@ -23,10 +23,10 @@ _WORTH_PARSING = re.compile(
     rb'message_end(?!", ?"message": ?\{"role": ?"(?:toolResult|user|system)")'  # pi
     rb'|turn_start|agent_|auto_retry_|compaction_|session"'
     rb'|(?:system|assistant|result)\\?"'  # Claude Code
-    rb"|thread\.|turn\.))"  # Codex
+    rb"|thread\.|turn\.|item\.completed))"  # Codex
 )
 # An object as `jq` prints it: `{` alone, deeper lines, and `}`, which may be in the next block.
-_PRETTY = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?([ \t]*+)(\{\r?\n(?:\1[ \t].*\n)*+)(?:\1(\})|\Z)")
+_PRETTY = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?([ \t]*+)(\{\r?\n(?:\1[ \t].*\n)*+)(?:\1(\})|\s*\Z)")
 _ARRAY = re.compile(rb'\[\{\s*"type":\s*"system"')
 # ECMA-48: a control string (such as a window title), a control sequence (such as a colour), or
 # a short escape.

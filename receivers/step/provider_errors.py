@@ -150,6 +150,7 @@ _STATUS = re.compile(
     r"""|["'](?:code|status|status_?[cC]ode)["']\s*:\s*["']?([45]\d\d)\b"""
     # A 5xx also counts later in the text, as in "... (HTTP 503)", since it can only cause a retry.
     r"|(?:\(|: |(?i:error|code|returned|status|http(?:/[\d.]+)?)[ :=]+)(5\d\d)\b(?! ?[a-z])"
+    r"|(?<!\S)(50[234]|529|500(?= from| Internal))(?![\w-]|[.,]\d| tokens)"
 )
 
 _SECONDS_IN = {

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import pytest
 
@@ -39,6 +40,7 @@ CASES = {
     "claude, only an error": ([OVERLOADED], OUTAGE),
     "claude, overloaded": ([INIT, said(), OVERLOADED], OUTAGE),
     "claude, no result": ([INIT, said()], CUT),
+    "claude, only a hook ran": ([{"type": "system", "subtype": "hook_started", "session_id": "s"}], CUT),
     "claude, a second prompt is cut": ([INIT, result(), said()], CUT),
     "claude, a notice follows": ([INIT, result(), {"type": "system", "subtype": "status"}], SUCCESS),
     "claude, no credit": ([result("Credit balance is too low", is_error=True, api_error_status=400)], "permanent quota"),
@@ -71,6 +73,7 @@ CASES = {
     "codex, disconnected": ([THREAD, TURN, turn_failed("stream disconnected")], OUTAGE),
     "codex, unauthorized": ([THREAD, TURN, turn_failed("unexpected status 401")], "permanent unauthorized"),
     "codex, no final event": ([THREAD, TURN], CUT),
+    "codex, only items": ([{"type": "item.completed", "item": {}}] * 2, CUT),
     "codex, no turn": ([THREAD], CUT),
     "codex, it reconnected": ([THREAD, TURN, RECONNECTING, COMPLETED], SUCCESS),
     "codex, cut while it reconnects": ([THREAD, TURN, RECONNECTING], CUT),
@@ -105,10 +108,20 @@ def test_a_log_that_is_cut_anywhere_is_no_success(events, form):
     assert SUCCESS not in {judged(whole[:end]) for end in range(whole.rindex(b"}"))}
 
 
-@pytest.mark.parametrize("indent", [None, 2])
-def test_a_lone_result_that_is_cut_is_still_known_for_a_log(indent):
-    facts = eventlog.read_if_log(io.BytesIO(json.dumps(result(), indent=indent).encode()[:-40]))
-    assert facts.started and not facts.finished
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("events", [[result()], [INIT, result()], [THREAD, COMPLETED]])
+def test_cut_output_is_known_for_a_log_once_it_shows_the_agent(events, form):
+    whole = FORMS[form](events)
+    shown = re.search(rb'total_cost_usd":|"init|thread\.started', whole).end()
+    for end in range(shown, whole.rindex(b"}")):
+        facts = eventlog.read_if_log(io.BytesIO(whole[:end]))
+        assert facts and facts.started and not facts.finished, whole[:end]
+
+
+@pytest.mark.parametrize("prefix", ["2026-09-13T08:00:00.1Z ", "app-1  | ", "[INFO] ", "  "])
+def test_a_cut_event_may_follow_a_prefix(prefix):
+    output = prefix + '{"type":"result","subtype":"success","result":"Half of'
+    assert eventlog.read_if_log(io.BytesIO(output.encode())).started
 
 
 @pytest.mark.parametrize("form", ["array", "pretty array, as Windows saves it"])
@@ -132,6 +145,7 @@ def test_a_line_that_quotes_a_good_ending_does_not_make_one():
     [
         log({"type": "result", "passed": 3}, {"type": "system", "os": "linux"}),
         log({"type": "assistant", "name": "Ann"}, {"type": "error", "message": "no"}),
+        log('expected {"type": "result", "subtype": "success", ...'),
         log({"step": 1, "total_cost_usd": 1}, {"step": 2, "total_cost_usd": 2}),
         json.dumps({"type": "report", "runs": [OVERLOADED, OVERLOADED]}, indent=2).encode(),
     ],

@@ -64,6 +64,9 @@ No answer from the server after 30s
 400 服务繁忙，请稍后重试
 424 Model stream error. Try your request again.
 503 Content moderation temporarily unavailable
+upstream 503 rejected by policy
+Received 500 from upstream: blocked by policy
+The server responded with a status of 502: invalid API key service
 503 敏感词服务异常
 Governance gateway returned 502
 Unhandled stop reason: error

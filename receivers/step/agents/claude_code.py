@@ -16,7 +16,10 @@ _COMPLETE = (None, "completed", "stop_hook_prevented", "end_turn", "stop_sequenc
 class ClaudeCodeReader(FinalEventReader):
     AGENT = "claude-code"
     SESSION_FIELD = "session_id"
-    MENTION = re.compile(r'"subtype\\?"\s*:\s*\\?"(init|success|error_)|"total_cost_usd\\?"\s*:')
+    MENTION = re.compile(
+        r'"subtype\\?"\s*:\s*\\?"(init|success|error_|hook_)'
+        r'|"(total_cost_usd|duration_api_ms)\\?"\s*:'
+    )
 
     def __init__(self, token: str | None) -> None:
         super().__init__(token)
@@ -28,6 +31,8 @@ class ClaudeCodeReader(FinalEventReader):
                 return None
             case {"type": "system", "subtype": "init"} | {"type": "assistant", "session_id": _}:
                 return LogFacts(started=True, error_message=self._text(fields.get("error")))
+            case {"type": "system", "subtype": _, "session_id": _} if not self.facts.started:
+                return LogFacts(started=True)  # A hook's events come before `init`.
             case {"type": "result"} if "is_error" in fields or _has_known_subtype(fields):
                 self._last_result = self._after_last_result(self._of_result(fields, line), fields)
                 return self._last_result

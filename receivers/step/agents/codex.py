@@ -19,6 +19,8 @@ class CodexReader(FinalEventReader):
         match fields.get("type"):
             case "thread.started" | "turn.started":
                 return LogFacts(started=True)
+            case "item.completed" if "item" in fields and not self.facts.finished:
+                return LogFacts(started=True)  # The log's beginning may be missing.
             case "turn.completed":
                 return LogFacts(started=True, finished=True, stop_reason="stop", line=line)
             case "turn.failed":

@@ -16,7 +16,8 @@ _VARYING = re.compile(
 )
 # As `docker compose logs` and `kubectl logs --prefix` name a container.
 _CONTAINER = re.compile(r"\ufeff?(?:([\w.-]+) +\| |\[(pod/\S+)\] )")
-_CUT_EVENT = re.compile(r'\ufeff?[\[,]?\{\s*"')
+_OBJECT = re.compile(r'\{\s*"')
+_WORD = re.compile(r"[a-z]{2}")  # A timestamp or a level, such as INFO, has none.
 
 
 @dataclass
@@ -146,6 +147,9 @@ class FinalEventReader(Reader):
 
     def take_fragment(self, fragment: Fragment) -> None:
         super().take_fragment(fragment)
-        is_cut = not fragment.is_wrapped and _CUT_EVENT.match(fragment.text)
-        if is_cut and self.MENTION.search(fragment.text):
-            self.facts, self._is_log = LogFacts(started=True), True
+        opening = None if fragment.is_wrapped else _OBJECT.search(fragment.text)
+        if opening and self.MENTION.search(fragment.text, opening.start()):
+            # This is an event that was cut, unless words in front of it show a quotation.
+            prefix = fragment.text[: opening.start()]
+            if _CONTAINER.match(prefix) or not _WORD.search(_VARYING.sub("", prefix)):
+                self.facts, self._is_log = LogFacts(started=True), True
