@@ -53,20 +53,22 @@ def _hidden_rows(
 
     def is_row(cells: list[str], quoted: range) -> bool:
         values = [place for place in quoted if fold_value(cells[place]) in names.values]
-        has_id_and_value = value_place in quoted and id_place < len(cells) and cells[id_place]
         words = sum(len(cell.split()) == 1 for cell in cells)
-        return bool(
-            (has_id_and_value and value_place in values and len(cells) >= len(header))
-            # A row with too many or too few cells may have its value in any place.
-            or (values and words >= len(export.required))
-            # Ordinary text seldom has tabs between its words, so even an unknown value counts.
-            or (has_id_and_value and delimiter == "\t" and cells[value_place])
-        )
+        # A row with too many or too few cells may have its value in any place.
+        if values and words >= len(export.required):
+            return True
+        if value_place not in quoted or id_place >= len(cells) or not cells[id_place].strip():
+            return False
+        if delimiter == "\t":  # Ordinary text seldom has tabs between its words.
+            return bool(cells[value_place].strip())
+        # Prose has a space after each comma. Without one, even an unknown value counts.
+        is_prose = " " in cells[id_place] + cells[value_place]
+        return len(cells) >= len(header) and (value_place in values or not is_prose)
 
     for record, lines in _records_of_several_lines(file, delimiter):
         for cells, quoted in _quoted_lines(record, delimiter, value_place):
             if is_row(cells, quoted):
-                yield cells, lines
+                yield [cell.strip() for cell in cells], lines
 
 
 def _quoted_lines(
@@ -74,7 +76,7 @@ def _quoted_lines(
 ) -> Iterator[tuple[list[str], range]]:
     """Split each line of a quoted cell, except the line that has the record's own value.
 
-    The range has the places of the new cells, which lie wholly between the two quotes.
+    The range has the places of the new cells, which lie between the two quotes.
     """
     for place, cell in enumerate(record):
         if "\n" not in cell or delimiter not in cell:
@@ -84,6 +86,8 @@ def _quoted_lines(
         if place < value_place:
             lines.append((record[:place] + first, range(place + 1, place + len(first))))
         else:
-            lines.append((last + record[place + 1 :], range(len(last) - 1)))
+            # A row that is too short may have the closing quote right after its value.
+            ends_with_value = len(last) - 1 == value_place > 0
+            lines.append((last + record[place + 1 :], range(len(last) - 1 + ends_with_value)))
         for cells, quoted in lines:
-            yield [each.strip().strip('"') for each in cells], quoted
+            yield [each.replace('"', "") for each in cells], quoted

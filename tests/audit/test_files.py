@@ -204,7 +204,11 @@ def test_mongodbs_typed_values_and_its_id_beside_ours(audit):
         ("runs", 'title;id;task_id;status\r\n"open;r1;63e5;open\r\n27";r2;t3;done\r\n'),
         ("tasks", 'task_id|summary|state\n63e5|"open|failed\nother|27"|running\n'),
         ("tasks", 'task_id,summary,state\n63e5,"open,failed\nother,27",running\n'),
+        ("runs", 'id,task_id,status,title\nr1,t3,done,"open\nr2,63e5,waiting,27"\n'),
+        ("runs", 'id,task_id,status,title\nr1,t3,done,"open\nr2,63e5,,27"\n'),
         # In these, the hidden row also has too few or too many cells.
+        ("runs", 'id,task_id,status,title\nr1,t3,done,"open\nr2,63e5,open"\n'),
+        ("tasks", 'task_id,state,summary\nt3,done,"open\n63e5,failed"\n'),
         ("runs", 'id,task_id,status,title\nr1,t3,done,"open\nr2,63e5,open\nr3,t3,done,27"\n'),
         ("runs", 'id,title,task_id,status\nr1,"a, b,63e5,open\nr3,27",t3,done\n'),
         ("runs", 'id;title;task_id;status\nr1;"a;63e5;open\nr2;63e5;open\nr3;a;27";t3;done\n'),
@@ -235,6 +239,7 @@ def test_no_shape_of_a_row_between_stray_quotes_is_clean(audit, delimiter, place
     "runs",
     [
         'id,task_id,status,title\nr1,63e5,open,"done\nWe fetch, then we parse, done\nfailed"',
+        'id,task_id,status,title\nr1,63e5,open,"Colours:\nred, green, blue, white"',
         'id,title,task_id,status\nr1,"done, thanks\nIt failed, twice",63e5,open',
         'id\tstatus\ttitle\ttask_id\tstep\tuser\nr1\topen\t"two\nlines"\t63e5\tdone\tme',
     ],
