@@ -23,8 +23,8 @@ _WORD_START = re.compile(
 )
 _WORD_END = re.compile(r"(?![A-Za-z0-9_]|[.-][A-Za-z0-9])")
 _AFTER_BEARER = re.compile(r"(?<=bearer )", re.IGNORECASE)
-# How a URL, JSON, or JSON inside JSON may write a visible ASCII character.
-_ESCAPE = re.compile(r'(?:%|\\++u00)([2-7][0-9A-Fa-f])|\\++([/"])|\\{2,}')
+# How a URL or JSON, even inside another one, may write a visible ASCII character.
+_ESCAPE = re.compile(r'(?:%(?:25)*|\\++u00)([2-7][0-9A-Fa-f])|\\++([/"])|\\{2,}')
 _ESCAPED_PLAIN = re.compile(r"\\u00(?:2[de]|3\d|[46][1-9a-f]|[57][\da]|5f)", re.IGNORECASE)
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]*")  # Encoders usually leave these characters as they are.
 

@@ -19,6 +19,7 @@ ENCODERS = [
     lambda text: json.dumps(text)[1:-1].replace("/", r"\/"),
     lambda text: "".join(rf"\u{ord(each):04X}" for each in text),
     lambda text: quote(text, safe=""),
+    lambda text: quote(quote(text, safe="")),
 ]
 VISIBLE = st.text(st.sampled_from('aZ09_-./+="\\%'), min_size=2, max_size=8)
 
@@ -34,8 +35,9 @@ def test_a_token_of_any_characters_is_masked_and_the_body_stays_json(start, end,
     token = f"{start}secret{start}secret{end}"
     log = f'a\\b "c" 50%25 {inner(token)} /d\n{inner(token)}'
     outcome = decide(token, f'{{"log": "{outer(log)}"}}'.encode())
+    masked = r"<token>(\\|%(25)?5C|\\u005C)*"
     for shown in (json.loads(outcome.body)["log"], outcome.payload["log"]):
-        assert re.fullmatch(r'a\\b "c" 50%25 <token>(\\|%5C|\\u005C)* /d\n<token>(\\|%5C|\\u005C)*', shown)  # fmt: skip
+        assert re.fullmatch(rf'a\\b "c" 50%25 {masked} /d\n{masked}', shown)
 
 
 @pytest.mark.parametrize("text", ["cbt_session_notes_for_week_twelve_final.pdf", minted.mint()], ids=["a file", "a token of the stand-in"])  # fmt: skip
