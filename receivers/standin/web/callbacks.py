@@ -13,6 +13,7 @@ from werkzeug.http import HTTP_STATUS_CODES
 from werkzeug.routing import BaseConverter
 from werkzeug.wsgi import get_path_info
 
+from receivers.contract.decision import refuse_token
 from receivers.contract.profile import RUN, Profile
 from receivers.contract.refusal import Refusal
 from receivers.contract.request import CallbackRequest
@@ -24,7 +25,7 @@ from receivers.standin.service.operations import Service
 from receivers.standin.service.reception import storable
 from receivers.standin.settings import DROP_CONNECTION
 from receivers.standin.web.errors import note_unmatched
-from receivers.standin.web.intake import Bodies, client_has_left
+from receivers.standin.web.intake import SMALL_BODY, Bodies, client_has_left
 from receivers.standin.web.replies import problem_reply
 from receivers.support import minted, tokens
 
@@ -139,6 +140,11 @@ class _View:
     ) -> tuple[CallbackRequest, _Fields]:
         headers = {name: environ[key] for name, key in _HEADERS.items() if key in environ}
         sent = CallbackRequest(headers, body, self._service.settings.max_body)
+        # Parsing a large body is slow, and one that lacks every run's token is refused anyway.
+        if body and len(body) >= SMALL_BODY:
+            digests = [sent.token_digest] if sent.token_digest else []
+            if not self._service.store.runs_with("token_hash", digests):
+                return sent, refuse_token(sent.token)
         payload = sent.parse(exact=True, masking=minted.Mask)
         if not isinstance(payload, Refusal):  # The rest would only take memory while it waits.
             payload = {name: payload[name] for name in self._fields_in_use & payload.keys()}
