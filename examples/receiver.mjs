@@ -17,6 +17,7 @@ const MAX_NESTING = 200;
 const MAX_VALUES = 500_000;
 const NOTICE = "platform_terminal";
 const NOTICE_TYPE = "tobatsu.platform_terminal";
+const REASON_KIND = "terminal_without_agent_completion";
 const REQUIRED = ["task_id", "state", "terminal_reason_kind"];
 const DIAGNOSTICS = ["terminal_actor", "terminal_event_type", "terminal_summary", "runner_status"];
 
@@ -27,7 +28,7 @@ const callbackOfKind = (callback_kind) => ({ callback_kind, requires: [], match:
 export const PROFILES = {
   mai: {
     red_lines: "assumed",
-    reason_kinds: ["terminal_without_agent_completion"],
+    reason_kinds: [REASON_KIND],
     accepted_status: 200,
     replies: {},
     callbacks: {
@@ -46,7 +47,7 @@ export const PROFILES = {
   },
   mb: {
     red_lines: "agreed",
-    reason_kinds: ["terminal_without_agent_completion"],
+    reason_kinds: [REASON_KIND],
     accepted_status: 200,
     replies: {},
     callbacks: {
@@ -201,18 +202,22 @@ function checkMatch(profile, callback, body) {
   const { match } = profile.callbacks[callback];
   if (Object.entries(match).every(([name, value]) => body[name] === value)) return;
   const [ownPath, noticePath] = [callback, NOTICE].map((name) => pathOf(profile, name).replace(/\/$/, ""));
-  const misrouted = ownPath !== noticePath && checkNotANotice(body);
+  const misrouted = ownPath !== noticePath && checkNotANotice(callback, body);
   return misrouted || refuse("invalid_payload", `The body must have ${JSON.stringify(match)}.`);
 }
 
 function checkFields(profile, callback, body) {
   const missing = profile.callbacks[callback].requires.find((name) => body[name] == null);
   if (missing) return refuse("invalid_payload", `${missing} is required.`);
-  return callback === NOTICE ? checkNotice(profile, body) : checkNotANotice(body);
+  return callback === NOTICE ? checkNotice(profile, body) : checkNotANotice(callback, body);
 }
 
-function checkNotANotice(body) {
-  if ([body.type, body.callback_kind].some((name) => [NOTICE, NOTICE_TYPE].includes(name))) {
+const saysNotice = (body) => [body.type, body.callback_kind].some((name) => [NOTICE, NOTICE_TYPE].includes(name));
+
+function checkNotANotice(callback, body) {
+  // A notice need not have those two fields. It does no harm as a failure, but would as a result.
+  const isUnnamedNotice = body.type == null && body.callback_kind == null && body.terminal_reason_kind === REASON_KIND;
+  if (saysNotice(body) || (isUnnamedNotice && callback !== "failed")) {
     return refuse("notice_on_business_route", `Post a notice to the ${NOTICE} URL.`);
   }
 }
@@ -232,7 +237,7 @@ function checkTaskId(run, callback, { task_id }) {
   if (task_id == null) return; // Only a business body gets this far without one.
   if (!run.task_id) return refuse("task_not_bound", "The run has no task id yet. Try again shortly.");
   if (task_id === run.task_id) return;
-  const assumed = callback !== NOTICE || task_id.toLowerCase() === run.task_id.toLowerCase();
+  const assumed = callback !== NOTICE || task_id === "" || task_id.toLowerCase() === run.task_id.toLowerCase();
   return refuse("task_id_mismatch", "task_id is not this run's task id.", assumed);
 }
 
@@ -252,7 +257,7 @@ function requestWarnings(profile, { callback, path }, headers) {
 function bodyWarnings(profile, run, callback, body) {
   const { callback_kind, match } = profile.callbacks[callback];
   const isNotice = callback === NOTICE;
-  if (!isNotice && checkNotANotice(body)) return []; // That is a rejection.
+  if (!isNotice && saysNotice(body)) return []; // That is a rejection.
   const diagnostics = isNotice ? DIAGNOSTICS.map((name) => body[name]) : [];
   const expected = { callback_kind, caller_run_id: run.id, type: isNotice ? NOTICE_TYPE : null };
   return codesThatApply({

@@ -259,7 +259,13 @@ def _check_fields(
 
 
 def _misrouted_notice(profile: Description, callback: str, payload: Payload) -> list[FieldError]:
-    if not (name := field_that_says_notice(payload)):
+    name = field_that_says_notice(payload)
+    # A notice need not have those two fields. It does no harm as a failure, but would as a result.
+    is_unnamed = payload.get("type") is None and payload.get("callback_kind") is None
+    has_its_reason = payload.get("terminal_reason_kind") == REASON_KIND
+    if is_unnamed and has_its_reason and profile.roles[callback] != "failed":
+        name = "terminal_reason_kind"
+    if not name:
         return []
     match = _match_in_words(profile, PLATFORM_TERMINAL)
     detail = (
@@ -319,6 +325,8 @@ def _check_task_id(run: RunView, callback: str, payload: Payload, shown: Shown) 
     )
     if callback != PLATFORM_TERMINAL:
         return refusal.only_assumed("it covers a business body")
+    if sent == "":
+        return refusal.only_assumed("an empty task_id gets this status code")
     return refusal.only_assumed("letter case counts") if only_case else refusal
 
 

@@ -108,7 +108,8 @@ REJECTIONS = {
     ),
     "notice_on_business_route": ErrorCode(
         422,
-        "The type or callback_kind of a business callback says that it is a notice. Accepting it "
+        "The type or callback_kind of a business callback says that it is a notice, or a result "
+        "or an update has neither field and has the notice's terminal_reason_kind. Accepting it "
         "could close a failed task's run as done.",
     ),
     "invalid_state": ErrorCode(422, "state is not failed or cancelled.", "state"),

@@ -238,6 +238,8 @@ def _business_fields(profile: Profile, result: Vector) -> Described:
             vector = vector.with_fields(**declared.match)
             yield f"a notice posted to {callback}", vector
             yield f"a notice posted to {callback} of a closed run", vector.with_run(status="done")
+            unnamed = vector.without("type").without("callback_kind").with_fields(**declared.match)
+            yield f"a notice with no type or callback_kind posted to {callback}", unnamed
 
 
 def _configured_fields(profile: Profile) -> Described:

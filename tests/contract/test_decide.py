@@ -93,6 +93,14 @@ def test_a_notice_is_refused_on_every_business_route(status, field, name):
             assert (error["code"], error["field"]) == ("notice_on_business_route", field)
 
 
+def test_a_notice_with_only_its_required_fields_is_no_result_or_update():
+    body = notice(type=None, callback_kind=None)
+    for callback in ("delivery_result", "delivery_update"):
+        outcome = decide(callback=callback, body=body, profile=MAI)
+        assert outcome.reply["code"] == "notice_on_business_route"
+    assert decide(callback="failed", body=body).status == "failed"
+
+
 def test_a_misrouted_notice_is_named_before_its_task_id_is_checked():
     for task_id in (None, "task_2"):
         outcome = decide(dataclasses.replace(RUN, task_id=task_id), "result")

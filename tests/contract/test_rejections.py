@@ -4,6 +4,7 @@ from http.client import HTTPResponse
 import pytest
 
 from receivers.client import Client
+from receivers.contract.request import CallbackRequest
 from receivers.server import Server
 from receivers.testing import OMIT
 from tests.helpers import connect, head, post, problem, request
@@ -128,9 +129,20 @@ def test_a_red_line_is_agreed_for_mb_and_assumed_for_mai(new_run):
     assert "Mai enforces it is assumed" in on_mai["note"]
 
 
+@pytest.mark.parametrize("task_id", ["", None])
+def test_the_status_code_for_a_notice_that_names_no_task_is_assumed(new_run, task_id):
+    assert post(new_run("mb"), task_id=task_id).json()["mark"] == "assumed"
+
+
 def test_a_task_id_in_another_letter_case_is_named_as_such(run):
     reply = post(run, task_id=run.task_id.upper())
     assert "letter case" in problem(reply, 409, "task_id_mismatch")["detail"]
+
+
+def test_a_strangers_large_body_is_refused_without_being_parsed(run, monkeypatch):
+    monkeypatch.setattr(CallbackRequest, "parse", None)
+    reply = post(run, terminal_summary="x" * 70_000, **auth("Bearer a-strangers-token"))
+    problem(reply, 401, "invalid_token")
 
 
 def test_another_runs_token_gets_a_bearer_challenge(run, new_run):
