@@ -179,7 +179,7 @@ def _where_escaped(token: str, text: str) -> Iterator[Span]:
     def in_text(place: int) -> int:
         nonlocal escape, shift
         while escape and escape.start() - shift < place:
-            shift += len(escape[0]) - len(_meaning(escape))
+            shift += len(escape[0]) - 1  # Each escape stands for one character.
             escape = next(escapes, None)
         return place + shift
 
