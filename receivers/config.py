@@ -11,16 +11,16 @@ import msgspec
 from msgspec import Meta, Struct
 
 from receivers.contract import jsontext, samples
-from receivers.contract.profile import (
+from receivers.contract.description import (
     BODILESS_STATUSES,
     OUR_STATUS_NAMES,
     RUN,
     Callback,
     CommonStatus,
-    Profile,
     same_value,
     split_path,
 )
+from receivers.contract.profile import Profile
 from receivers.contract.rules import (
     ACCEPTED_EFFECTS,
     PLATFORM_TERMINAL,

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, get_args
 
+from receivers.contract.description import OUR_STATUS_NAMES
 from receivers.contract.lifecycle import TaskState, notice_is_due
-from receivers.contract.profile import OUR_STATUS_NAMES
 
 ENDED_STATES: tuple[TaskState, ...] = get_args(TaskState)
 DUE_STATES = tuple(state for state in ENDED_STATES if notice_is_due(state))

@@ -4,39 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from receivers.contract import decision
-from receivers.contract.description import (
-    ANY,
-    BODILESS_STATUSES,
-    OUR_STATUS_NAMES,
-    RUN,
-    UNCHANGED,
-    Callback,
-    CommonStatus,
-    Description,
-    Move,
-    Rule,
-    same_value,
-    split_path,
-)
+from receivers.contract.description import ANY, UNCHANGED, Callback, Description, Move, Rule
 from receivers.contract.request import CallbackRequest, Headers
 from receivers.contract.rules import INITIAL_STATUS, MAX_BODY, TERMINAL_STATUSES, Status
 from receivers.support.text import either
 
-# All that is needed to write a profile, or to read one.
-__all__ = [
-    "ANY",
-    "BODILESS_STATUSES",
-    "OUR_STATUS_NAMES",
-    "RUN",
-    "UNCHANGED",
-    "Callback",
-    "CommonStatus",
-    "Profile",
-    "Rule",
-    "same_value",
-    "split_path",
-]
-
+# All that is needed to write a profile.
+__all__ = ["ANY", "UNCHANGED", "Callback", "Profile", "Rule"]
 
 
 class Profile(Description):

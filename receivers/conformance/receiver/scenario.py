@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from receivers.contract.profile import CommonStatus, Profile
+from receivers.contract.description import CommonStatus
+from receivers.contract.profile import Profile
 from receivers.contract.rules import Role
 from receivers.support.text import printable, quote
 

@@ -10,7 +10,8 @@ from msgspec import structs
 from receivers.conformance.files import read_scenarios
 from receivers.conformance.receiver.scenario import CallbackStep, ExpectedStatus, ReceiverScenario
 from receivers.contract import receiver_rules
-from receivers.contract.profile import OUR_STATUS_NAMES, CommonStatus, Profile
+from receivers.contract.description import OUR_STATUS_NAMES, CommonStatus
+from receivers.contract.profile import Profile
 from receivers.contract.rules import DIAGNOSTIC_FIELDS, INITIAL_STATUS, Clause, Role, Status
 from receivers.support.text import either, quote
 

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from receivers.conformance.receiver.steps import Step
 from receivers.conformance.results import NotChecked
-from receivers.contract.profile import CommonStatus, Profile
+from receivers.contract.description import CommonStatus
+from receivers.contract.profile import Profile
 from receivers.contract.sender_rules import is_retryable
 
 

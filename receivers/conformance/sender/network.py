@@ -20,7 +20,7 @@ from receivers.conformance.results import HarnessError
 from receivers.conformance.sender.faults import FaultPlan, NetworkFault
 from receivers.conformance.sender.port import Incoming, Port, Reply
 from receivers.conformance.sender.trace import RecordedRequest, Trace
-from receivers.contract.profile import split_path
+from receivers.contract.description import split_path
 from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.contract.story import TaskIds
 from receivers.control.api import DEFAULT_HOST, Problem, RunPatch

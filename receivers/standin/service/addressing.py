@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from receivers.contract.decision import mark_for, refuse_token
-from receivers.contract.profile import RUN, Profile, split_path
+from receivers.contract.description import RUN, split_path
+from receivers.contract.profile import Profile
 from receivers.contract.refusal import Refusal
 from receivers.contract.request import CallbackRequest
 from receivers.standin.errors import RequestError

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from receivers.contract.decision import field_that_says_notice
-from receivers.contract.profile import Profile, split_path
+from receivers.contract.description import split_path
+from receivers.contract.profile import Profile
 from receivers.contract.rules import CALLBACK_KINDS, PLATFORM_TERMINAL, STATES, Role
 from receivers.standin.records import RunRecord
 from receivers.standin.store import Store

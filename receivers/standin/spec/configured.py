@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Final, Literal, NamedTuple
 
-from receivers.contract.profile import RUN, Callback, Profile
+from receivers.contract.description import RUN, Callback
+from receivers.contract.profile import Profile
 from receivers.contract.rules import ACCEPTED_EFFECTS, REASON_KIND, Clause, Mark
 from receivers.support.text import quote
 

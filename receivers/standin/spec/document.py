@@ -6,8 +6,9 @@ from typing import Any
 import jinja2
 
 from receivers.contract import rules as contract
+from receivers.contract.description import Rule
 from receivers.contract.lifecycle import ENDS_TASK_AS, Step, predict
-from receivers.contract.profile import Profile, Rule
+from receivers.contract.profile import Profile
 from receivers.contract.rules import Status
 from receivers.contract.sender_rules import SENDER_RULES
 from receivers.standin.errors import OWN_ERRORS

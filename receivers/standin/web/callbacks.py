@@ -14,7 +14,8 @@ from werkzeug.routing import BaseConverter
 from werkzeug.wsgi import get_path_info
 
 from receivers.contract.decision import refuse_token
-from receivers.contract.profile import RUN, Profile
+from receivers.contract.description import RUN
+from receivers.contract.profile import Profile
 from receivers.contract.refusal import Refusal
 from receivers.contract.request import CallbackRequest
 from receivers.contract.rules import DIAGNOSTIC_FIELDS, REQUIRED_FIELDS

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from receivers.contract.profile import Profile, Rule
+from receivers.contract.description import Rule
+from receivers.contract.profile import Profile
 from receivers.contract.rules import TERMINAL_STATUSES
 
 WIDTH = 420

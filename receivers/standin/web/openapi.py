@@ -9,7 +9,8 @@ import msgspec
 
 from receivers import __version__
 from receivers.contract import samples
-from receivers.contract.profile import Callback, Profile, split_path
+from receivers.contract.description import Callback, split_path
+from receivers.contract.profile import Profile
 from receivers.contract.refusal import PROBLEM_JSON
 from receivers.contract.rules import CALLBACK_KINDS, REJECTIONS, Mark
 from receivers.control import api
