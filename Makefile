@@ -22,6 +22,7 @@ LOWEST_ON_SQLITE := tests/audit/test_command.py tests/audit/test_databases.py te
 	tests/sender/test_commands.py tests/sender/test_delivery.py tests/sender/test_enqueue.py \
 	tests/standin/store/test_old_databases.py tests/standin/web/test_pages.py
 LOWEST_ON_POSTGRES := tests/audit/test_databases.py tests/sender/test_enqueue.py \
+	tests/sender/test_postgresql.py::TestLockedRows \
 	tests/sender/test_stored_format.py tests/standin/store/test_old_databases.py
 
 test-lowest: .venv/has-lowest

@@ -1,5 +1,9 @@
-CREATE FUNCTION tell_caller() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION tell_caller() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path FROM CURRENT AS $$
 BEGIN
+  IF NEW.state = OLD.state AND NEW.caller_run_id <> OLD.caller_run_id THEN
+    RETURN NULL;  -- The old ending is not the new run's.
+  END IF;
   INSERT INTO callback_intake (task_id, state, url, token, caller_run_id,
     run_id, actor, event_type, summary, runner_status)
   VALUES (NEW.id, NEW.state, NEW.callback_url, NEW.callback_token, NEW.caller_run_id,

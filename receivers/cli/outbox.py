@@ -132,7 +132,7 @@ def list_undelivered(database: str, schema: str | None, as_json: bool) -> None:
 def show(task_id: str, database: str, schema: str | None, as_json: bool) -> None:
     """Show a task's callbacks, with those that were delivered in the last 30 days.
 
-    Exits 1 if the outbox has no record of the task.
+    Exits 1 if the outbox has no record of the task. A dropped callback leaves none.
     """
     with _opened(database, schema) as store:
         found = store.of_task(task_id)

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from receivers.contract.rules import STATES
-from receivers.sender import urls
 from receivers.support.text import quote
 
 # `done` is no request. It records that the run's task was done, so that this ending stands.
@@ -49,22 +49,35 @@ class Callback(Struct, eq=False):
 
     @property
     def fields(self) -> dict[str, Any] | None:
-        """The body's members, or None if it is not a JSON object."""
+        """A notice's members, or None if its body is not a JSON object."""
         try:
-            parsed = _DECODER.decode(self.body)
+            parsed = json.loads(self.body)
         except (ValueError, RecursionError):
             return None
         return parsed if isinstance(parsed, dict) else None
 
-    def why_unsendable(self) -> str | None:
-        """This is asked before each attempt too, since a row can be changed by hand."""
+    def what_is_wrong(self) -> str | None:
+        """Why this may not be sent to any address. A row can be changed by hand at any time."""
         if not self.task_id:
             return "the task_id is empty"
-        if (fields := self.fields) is None:
+        # msgspec checks a body without keeping it. It would refuse half an emoji, which is JSON.
+        checked = self.body.replace("\\ud", "\\u0").replace("\\uD", "\\u0")
+        try:
+            if self.kind == "business":
+                msgspec.json.decode(checked, type=_AnyObject)
+            elif (state := msgspec.json.decode(checked, type=_Notice).state) not in STATES:
+                return f"the state must be done, failed or cancelled, not {quote(state)}"
+        except (msgspec.DecodeError, RecursionError):
             return "the body is not a JSON object"
-        if self.kind != "business" and (state := fields.get("state")) not in STATES:
-            return f"the state must be done, failed or cancelled, not {quote(state)}"
-        return urls.why_unsendable(self.url, self.token)
+        return None
+
+
+class _AnyObject(Struct):
+    pass
+
+
+class _Notice(Struct):
+    state: object = None
 
 
 def address(url: str, token: str) -> str:
@@ -75,10 +88,3 @@ def address(url: str, token: str) -> str:
 def key(text: str) -> int:
     """A number to find a text by. Two texts may share one, so compare the text as well."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
-
-
-_DECODER = json.JSONDecoder(parse_int=float, parse_constant=_refuse_constant)  # int() has a limit.

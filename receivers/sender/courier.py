@@ -253,7 +253,7 @@ class Courier:
     async def _attempt(self, claim: Claim) -> None:
         callback, began, rest = claim.callback, time.monotonic(), 0.0
         try:
-            if why := callback.why_unsendable():
+            if why := callback.what_is_wrong():
                 raise Undelivered(f"not sent: {why}")
             reply = await self._poster.attempt(callback.url, callback.token, callback.body)
             text = reply.first_line(callback.url, callback.token)

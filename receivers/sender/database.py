@@ -51,6 +51,8 @@ class Database:
         self._engine, self._shares_pool = _engine(given)
         self.url, self.name = self._engine.url, databases.name(self._engine.url)
         self.is_sqlite = self._engine.dialect.name == "sqlite"
+        if self.is_sqlite and schema and not isinstance(given, Engine):
+            raise SetupError("An SQLite file has no schemas, so leave --schema out.")
         self._file = None if isinstance(given, Engine) or not self.is_sqlite else self.url.database
         self._metadata = MetaData(schema=schema)
         self.tables = tables.define(self._metadata)
@@ -177,7 +179,8 @@ def _engine(given: str | URL | Engine) -> tuple[Engine, bool]:
         if url.get_backend_name() == "sqlite":
             made = databases.engine(url, answer_within=LOCK_SECONDS, logging_name=_LOGGING_NAME)
         else:
-            if len(hosts := url.normalized_query.get("host", ())) > 1 or "," in "".join(hosts):
+            hosts = url.query.get("host") or url.host or ""
+            if isinstance(hosts, tuple) or "," in hosts:  # Of several, only the primary will do.
                 url = url.set(query={"target_session_attrs": "read-write", **url.query})
             made = databases.engine(url, answer_within=ANSWER_SECONDS, logging_name=_LOGGING_NAME)
     elif isinstance(given, Engine) and not given.dialect.is_async:

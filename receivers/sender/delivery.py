@@ -46,8 +46,9 @@ T = TypeVar("T")
 
 class Reply(NamedTuple):
     status: int
-    reason: str = ""
-    content: bytes = b""
+    reason: str
+    content: bytearray
+    headers: Mapping[str, str]
 
     def first_line(self, url: str, token: str) -> str:
         """The status and the start of the body, without the request's secrets."""
@@ -87,7 +88,7 @@ class Poster:
             raise Undelivered(f"not sent: {why}")
         destination, scheme = urls.destination(url), url.partition(":")[0].lower()
         connection = await self._pool.take(f"{scheme}://{destination}")
-        response, content, is_reusable = None, b"", False
+        reply, is_reusable = None, False
         try:
             async with (
                 asyncio.timeout(self.policy.timeout),
@@ -99,28 +100,30 @@ class Poster:
                     proxy=self._proxy(scheme, destination),
                 ) as response,
             ):
-                while piece := await response.content.read(MAX_REPLY - len(content)):
-                    content += piece
+                reply = Reply(response.status, response.reason or "", bytearray(), response.headers)
+                while piece := await response.content.read(MAX_REPLY - len(reply.content)):
+                    reply.content.extend(piece)
             # After a 5xx, a new connection may reach a server that works.
-            is_reusable = response.status < 500
+            is_reusable = reply.status < 500
         except Exception as error:  # Whatever one receiver provokes must not stop the others.
-            if response is None:  # Once the status has come, it decides, even if the body breaks.
-                if isinstance(error, aiohttp.ClientResponseError) and _accepts(connection.status):
-                    return Reply(connection.status or 200)
+            # Once the status has come, it decides, even if the rest of the reply is broken.
+            if reply is None and (status := connection.status):
+                is_broken = isinstance(error, aiohttp.ClientResponseError) and status >= 200
+                reply = Reply(status, "", bytearray(), {}) if is_broken else None
+            if reply is None:
                 raise self._no_reply(error, url, token) from None
         finally:
             if is_reusable:
                 self._pool.give_back(connection)
             else:
                 await self._pool.discard(connection)
-        assert response is not None
-        if _accepts(response.status):
-            return Reply(response.status, response.reason or "", content)
+        if 200 <= reply.status < 300:
+            return reply
         raise Undelivered(
-            _one_line(_refusal(response, content), url, token),
-            status=response.status,
-            retryable=response.status not in FINAL_REFUSALS,
-            retry_after=read_retry_after(response.headers.get("Retry-After", "")),
+            _one_line(_refusal(reply), url, token),
+            status=reply.status,
+            retryable=reply.status not in FINAL_REFUSALS,
+            retry_after=read_retry_after(reply.headers.get("Retry-After", "")),
         )
 
     def _no_reply(self, error: Exception, url: str, token: str) -> Undelivered:
@@ -177,7 +180,7 @@ def deliver(
         async with Poster(policy, use_proxies=not is_local) as poster:
             while True:
                 try:
-                    return (await poster.attempt(url, token, data)).content
+                    return bytes((await poster.attempt(url, token, data)).content)
                 except Undelivered as failure:
                     elapsed = time.monotonic() - began
                     wait = next_wait(failure, next(attempts), elapsed, policy)
@@ -238,10 +241,6 @@ class _ThreadForEachCall(ThreadPoolExecutor):
         return future
 
 
-def _accepts(status: int | None) -> bool:
-    return status is not None and 200 <= status < 300
-
-
 def _exactly(url: str) -> URL:
     """A signature may cover the URL, so nothing in it is rewritten, not even an empty query."""
     target = URL(url, encoded=True)
@@ -267,11 +266,11 @@ def _proxy(scheme: str, destination: str) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _refusal(reply: aiohttp.ClientResponse, content: bytes) -> str:
+def _refusal(reply: Reply) -> str:
     """The code and detail of problem details, or the start of any other body."""
-    code, detail = reply.reason, content.decode(errors="replace").strip()
+    code, detail = reply.reason, reply.content.decode(errors="replace").strip()
     with suppress(ValueError, RecursionError):
-        match json.loads(content):
+        match json.loads(reply.content):
             case {"code": str(), "detail": str()} as problem:
                 code, detail = problem["code"], problem["detail"]
     if 300 <= reply.status < 400 and (location := reply.headers.get("Location")):

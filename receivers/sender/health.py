@@ -25,7 +25,8 @@ class Health(NamedTuple):
 
     @property
     def alive(self) -> list["Worker"]:
-        return [worker for worker in self.workers if worker.silent_for < SILENT_SECONDS]
+        """A report from the future, as after a change of the clock, proves nothing either."""
+        return [worker for worker in self.workers if abs(worker.silent_for) < SILENT_SECONDS]
 
     @property
     def working(self) -> int:
@@ -62,7 +63,7 @@ class Health(NamedTuple):
             return ["No worker is running. Start `receivers outbox work`."]
         last = self.workers[0]
         trouble = "" if last.is_working else f" Its trouble was: {last.last_trouble}."
-        silence = f"No worker has reported for {_duration(last.silent_for)}."
+        silence = f"No worker has reported for {_duration(abs(last.silent_for))}."
         advice = "Start `receivers outbox work`, or read its log if it is running."
         return [printable(f"{silence} The last was on {last.name}.{trouble} {advice}")]
 

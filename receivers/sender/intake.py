@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 from receivers.contract.lifecycle import TaskState
 from receivers.contract.notice import Ending
 from receivers.contract.rules import DIAGNOSTIC_FIELDS, STATES
+from receivers.contract.sender_rules import is_doubtful
 from receivers.sender import notifier, urls
 from receivers.sender.callback import Callback, Kind, address
 
@@ -64,11 +65,16 @@ class Plan:
         """Make the run's notice due now at this row's address, whatever became of it before.
 
         The row has a `caller_run_id` only if that is its task's one run, so a notice that names
-        no run belongs to it.
+        no run belongs to it. So does one with its URL, as the audit may know a run by another id.
         """
-        notices = [each for each in self._by_task[row.task_id] if each.kind == "notice"]
-        unnamed = [each for each in notices if row.caller_run_id and not each.caller_run_id]
-        earlier = self._earlier(row) or next(reversed(unnamed), None)
+        url = urls.shown(row.url, row.token)  # This is all that the history has.
+        likely = [
+            each
+            for each in self._by_task[row.task_id]
+            if each.kind == "notice"
+            and ((row.caller_run_id and not each.caller_run_id) or each.url in (row.url, url))
+        ]
+        earlier = self._earlier(row) or next(reversed(likely), None)
         if earlier and earlier.kind == "notice" and (fields := earlier.fields):
             notice = self._readdress(earlier, row)
             notice.body = notifier.encode((notice.fields or fields) | {"state": row.state})
@@ -153,7 +159,7 @@ class Plan:
 
     def _schedule(self, callback: Callback, *, hold: bool = False) -> None:
         callback.due_at, callback.last_outcome = self._now, None
-        if why := callback.why_unsendable():
+        if why := callback.what_is_wrong() or urls.why_unsendable(callback.url, callback.token):
             callback.due_at, callback.last_outcome = None, f"not sent: {why}"
         elif hold:
             held_until = callback.created_at + RUNNER_STATUS_SECONDS
@@ -164,12 +170,11 @@ class Plan:
         self._by_task[callback.task_id].append(callback)
 
     def _remove(self, callback: Callback) -> None:
-        """The history is never changed, so a delivered callback only stops being the latest."""
         self._by_task[callback.task_id].remove(callback)
-        if callback.id is not None:
+        if callback.id is not None:  # It is in the queue.
             self.replaced.add(callback.id)
             callback.id = None
-        elif callback.kept_address is None:
+        elif callback in self.added:  # Otherwise it is in the history, which never changes.
             self.added.remove(callback)
 
 
@@ -183,13 +188,19 @@ def _is_same_run(callback: Callback, row: Row) -> bool:
 def _corrects(row: Row, callback: Callback) -> bool:
     """Whether the row is this business callback again, with a better URL or token.
 
-    An update and a result may have equal bodies, so another URL replaces only a dead callback.
+    An update and a result may have equal bodies. So another path on the same host replaces a
+    callback only if that is dead, or was refused with a reply such as 404.
     """
+    is_misdirected = (
+        callback.destination != urls.destination(row.url)
+        or callback.state == "dead"
+        or is_doubtful(callback.last_status or 0)
+    )
     return (
         callback.body == row.body
         and callback.caller_run_id == row.caller_run_id
         and (callback.url, callback.token) != (row.url, row.token)
-        and (callback.url == row.url or callback.state == "dead")
+        and (callback.url == row.url or is_misdirected)
         and not urls.why_unsendable(row.url, row.token)
     )
 

@@ -58,5 +58,5 @@ def _shortened(text: str, limit: int) -> str:
     short, kept = text, min(len(text), limit) // 2
     while len(short) > limit or len(json.dumps(short)) > limit:
         kept = kept * 9 // 10
-        short = f"{text[:kept]}\n… ({len(text) - 2 * kept:,} characters cut) …\n{text[-kept:]}"
+        short = f"{text[:kept]}\n… (the middle was cut) …\n{text[-kept:]}"
     return short

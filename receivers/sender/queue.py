@@ -241,7 +241,8 @@ class Queue:
     @cached_property
     def _skipped(self) -> rows.Query:
         row = self._tables.intake.c
-        is_skipped = (row.id <= bindparam("last")) & ~self._rows.among(row.id, "ids")
+        # With `~`, SQLAlchemy 2.0 would write `!= ANY`, which is true of every row.
+        is_skipped = (row.id <= bindparam("last")) & self._rows.among(row.id, "ids").is_(False)
         runs = select(row.task_id, func.coalesce(row.caller_run_id, "")).where(is_skipped)
         return runs.order_by(row.id).limit(100 * rows.PAGE)
 
@@ -310,7 +311,7 @@ class Queue:
                 attempts=rows.attempts(queue.c.attempts) + 1,
                 first_attempt_at=func.coalesce(queue.c.first_attempt_at, now),
             )
-            .returning(*self._rows.queued)
+            .returning(*rows.callback_columns(queue))
         )
 
     @cached_property

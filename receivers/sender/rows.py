@@ -4,8 +4,9 @@ A column is always read as its own type, so a row that was damaged by hand fails
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate, starmap
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -35,6 +36,7 @@ from receivers.sender.database import Database
 from receivers.sender.intake import Row
 from receivers.sender.notifier import storable
 from receivers.sender.tables import Now
+from receivers.support.tokens import HIDDEN
 
 if TYPE_CHECKING:
     Query = Select[*tuple[Any, ...]]  # SQLAlchemy 2.0 cannot evaluate this.
@@ -45,7 +47,9 @@ PAGE = 500
 _PAGE_BYTES = 2 * 1024 * 1024  # A page has at least one row, whatever its size.
 LATEST_TIME = 32_503_680_000  # The year 3000.
 _MOST_ATTEMPTS = 1_000_000
+_SUMMARY_END = 256 * 1024
 _NOW = select(Now())
+_EMPTY = literal_column("''", Text)
 
 
 class Rows:
@@ -68,23 +72,6 @@ class Rows:
 
     def size(self, value: ColumnElement[str]) -> ColumnElement[int]:
         return func.coalesce((func.length if self._is_sqlite else func.octet_length)(value), 0)
-
-    @cached_property
-    def queued(self) -> list[Any]:
-        """The queue's columns, in the order of `Callback`'s fields."""
-        row = self._tables.queue.c
-        return [
-            *map(text, row["task_id", "caller_run_id", "kind", "destination"]),
-            *map(text, row["url", "token", "body"]),
-            seconds(row.created_at),
-            attempts(row.attempts),
-            cast(row.last_status, BigInteger),
-            text(row.last_outcome),
-            seconds(row.due_at),
-            seconds(row.first_attempt_at),
-            row.id,
-            text(row.lease),
-        ]
 
     # Reading.
 
@@ -121,43 +108,51 @@ class Rows:
     @cached_property
     def summaries(self) -> Query:
         """The queue without its bodies, which may be large."""
-        columns = dict(zip(Callback.__struct_fields__, self.queued, strict=False))
-        return select(*(columns | {"body": literal_column("''")}).values())
+        return select(*callback_columns(self._tables.queue, body=_EMPTY))
 
     @cached_property
     def first_format(self) -> Query:
-        row = self._tables.first_format.c
-        return select(
-            text(row.task_id),
-            null(),
-            literal_column("'notice'"),
-            *map(text, row["destination", "url", "token", "body"]),
-            seconds(row.created_at),
-            attempts(row.attempts),
-            null(),
-            text(row.last_error),
-            seconds(row.due_at),  # For a leased notice, this is the end of its lease.
-            seconds(row.first_attempt_at),
-        )
+        """A leased notice's `due_at` is the end of its lease, so it is due again by then."""
+        old = self._tables.first_format
+        own = {"kind": literal_column("'notice'"), "last_outcome": text(old.c.last_error)}
+        return select(*callback_columns(old, **own, lease=null()))
 
     @cached_property
     def _intake_sizes(self) -> Query:
         row = self._tables.intake.c
-        size = self.size(row.summary) + self.size(row.body)
+        size = reduce(add, map(self.size, row[Row._fields[2:]]))
         return select(row.id, size).order_by(row.id).limit(PAGE)
 
     @cached_property
     def _intake_rows(self) -> Query:
         row = self._tables.intake.c
-        texts = (func.coalesce(text(each), literal_column("''")) for each in row[Row._fields[2:-1]])
-        created_at = func.coalesce(seconds(row.created_at), Now())
-        return select(row.id, created_at, *texts, text(row.body)).where(self.among(row.id, "ids"))
+        columns: dict[str, ColumnElement[Any]] = {
+            name: func.coalesce(text(row[name]), _EMPTY) for name in Row._fields
+        }
+        columns |= {
+            "id": row.id,
+            "created_at": func.coalesce(seconds(row.created_at), Now()),
+            "summary": self._both_ends(columns["summary"], columns["token"]),
+            "body": text(row.body),
+        }
+        return select(*columns.values()).where(self.among(row.id, "ids"))
+
+    def _both_ends(
+        self, summary: ColumnElement[str], token: ColumnElement[str]
+    ) -> ColumnElement[str]:
+        """A huge summary is mostly cut anyway, and to read it whole would fill our memory."""
+        masked = func.replace(summary, token, HIDDEN, type_=Text)  # A cut must not split it.
+        last = func.length(masked) - _SUMMARY_END + 1
+        ends = func.substr(masked, 1, _SUMMARY_END).concat(func.substr(masked, last))
+        is_huge = self.size(summary) > 2 * _SUMMARY_END
+        cut = case((func.length(masked) > 2 * _SUMMARY_END, ends), else_=masked)
+        return case((is_huge, cut), else_=summary)
 
     @cached_property
     def _known_queued(self) -> Query:
         row = self._tables.queue.c
         is_known = self.among(row.task_key, "tasks"), self.among(row.body_key, "bodies")
-        return select(*self.queued).where(*is_known)
+        return select(*callback_columns(self._tables.queue)).where(*is_known)
 
     @cached_property
     def _known_ended(self) -> Query:
@@ -166,19 +161,9 @@ class Rows:
 
     @cached_property
     def _ended(self) -> Query:
-        row = self._tables.history.c
-        return select(
-            *map(text, row["task_id", "caller_run_id", "kind", "destination", "url"]),
-            literal_column("''"),
-            text(row.body),
-            seconds(row.created_at),
-            attempts(row.attempts),
-            cast(row.last_status, BigInteger),
-            text(row.last_outcome),
-            *(null().label(name) for name in ("due_at", "first_attempt_at", "id", "lease")),
-            seconds(row.ended_at),
-            text(row.address),
-        )
+        history = self._tables.history
+        address = text(history.c.address)
+        return select(*callback_columns(history, token=_EMPTY, id=null(), kept_address=address))
 
     # Writing.
 
@@ -201,6 +186,22 @@ class Rows:
             source = select(records.render_derived(with_types=True))
             self._inserts[table] = table.insert().from_select([c.name for c in columns], source)
         return self._inserts[table]
+
+
+def callback_columns(table: Table, **own: ColumnElement[Any]) -> list[ColumnElement[Any]]:
+    """What to select for `Callback(*row)`. A field that the table lacks is None."""
+
+    def read(name: str) -> ColumnElement[Any]:
+        if name not in table.c:
+            return null()
+        if name == "attempts":
+            return attempts(table.c[name])
+        if name.endswith("_at"):
+            return seconds(table.c[name])
+        return cast(table.c[name], Text if isinstance(table.c[name].type, Text) else BigInteger)
+
+    names = Callback.__struct_fields__
+    return [(own[name] if name in own else read(name)).label(f"its_{name}") for name in names]
 
 
 def from_first_format(row: Sequence[Any]) -> Callback:

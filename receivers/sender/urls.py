@@ -90,7 +90,7 @@ def shown(url: str, token: str) -> str:
 
 def without_query(text: str, url: str) -> str:
     query = url.partition("?")[2].partition("#")[0]
-    return text.replace(f"?{query}", "") if query else text
+    return redact_everywhere(text.replace(f"?{query}", ""), query) if query else text
 
 
 def without_secrets(text: str, url: str, token: str) -> str:

@@ -193,7 +193,7 @@ def test_each_outbox_has_series_of_its_own(host, tmp_path):
         return source
 
     down = f"postgresql://me:secret@127.0.0.1:{free_port()}/x"
-    found = {sources(host.url), sources(host.url, "--schema", "other"), sources(down)}
+    found = {sources(host.url), sources(down, "--schema", "other"), sources(down)}
     assert len(found) == 3 and "secret" not in str(found)
 
 

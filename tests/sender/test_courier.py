@@ -1,5 +1,6 @@
 """Workers, in this process, on a real database."""
 
+import json
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ def test_a_notice_outlasts_trouble_and_then_its_token_and_query_are_erased(host,
     replies = answer(503), hang_up, answer(404), answer(307), answer(429, Retry_After=1)
     mai = receiver(*replies, answer(200, f"thanks {TOKEN}\nmore".encode()))
     url = f"{mai.url}/a?sig=signature"
-    host.fail(url, summary=f"POST {url} with {TOKEN}")
+    host.fail(url, summary=f"POST {url} with {TOKEN}, sig=signature")
     with host.working(host.engine):
         eventually(host.is_empty)
     assert len(mai.requests) == 6 and len({request.body for request in mai.requests}) == 1
@@ -99,6 +100,16 @@ def test_a_result_is_retried_and_never_cut(host, receiver):
     assert [request.body for request in mai.requests] == [body.encode()] * 2
     assert (kept.kind, kept.body) == ("business", "")
     assert [each.task_id for each in host.dead()] == ["task_2"]
+
+
+def test_a_huge_summary_is_not_read_whole_and_no_part_of_a_token_is_left(host, queue):
+    token = "t0ken" * 400
+    host.fail("http://mai.example/", "plain", summary=f"START{'失' * 2_000_000}END")
+    host.fail("http://mai.example/", "tokens", summary=f"START{token * 500}END", token=token)
+    queue.take_in_all()
+    plain, tokens = (json.loads(each.body)["terminal_summary"] for each in host.rows())
+    assert plain.startswith("START失") and plain.endswith("失END") and "was cut" in plain
+    assert tokens == f"START{'<token>' * 500}END"
 
 
 def test_large_bodies_are_taken_a_few_at_a_time(host, queue):

@@ -57,6 +57,11 @@ def test_the_request(receiver, target):
         *((answer(status), False, str(status)) for status in (410, 413, 415, 422)),
         *((answer(status), True, str(status)) for status in (301, 401, 403, 404, 405, 407)),
         (answer(307, Location="/moved?sig=1"), True, 'redirect to "/moved" was not followed'),
+        (
+            endless(b"HTTP/1.1 422 No\r\nTransfer-Encoding: chunked\r\n\r\nx\r\n", b"", 0.01),
+            False,
+            "422",
+        ),
         (hang_up, True, "closed the connection"),
         (endless(b"220 mail\r\n\r\n", b"", 0.01), True, "not HTTP"),
     ],

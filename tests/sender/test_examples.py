@@ -33,6 +33,21 @@ def test_the_guides_trigger_passes_a_sample_of_check_sender(database):
     assert done.returncode == 0 and "PASS  mb/63e5" in done.stdout, done.stdout + done.stderr
 
 
+def test_the_guides_trigger_serves_any_role_and_a_task_that_is_run_again(host, store):
+    host.tasks.drop(host.engine)
+    script = f"""{(TRIGGER / "tasks.sql").read_text()} {example("trigger.sql")}
+        CREATE ROLE {host.engine.url.database}; GRANT ALL ON tasks TO PUBLIC;
+        SET LOCAL ROLE {host.engine.url.database}; SET LOCAL search_path = '';
+        INSERT INTO public.tasks VALUES ('a', 'running', 'http://mai.example/', 't', 'gwr_1');
+        UPDATE public.tasks SET state = 'failed';
+        UPDATE public.tasks SET caller_run_id = 'gwr_2', callback_token = 'u';
+        UPDATE public.tasks SET state = 'running';
+        UPDATE public.tasks SET state = 'cancelled'"""
+    host.execute(script)
+    endings = [(each.caller_run_id, each.fields["state"]) for each in store.of_task("a")]
+    assert endings == [("gwr_1", "failed"), ("gwr_2", "cancelled")]
+
+
 def test_the_insert_from_django(host, store):
     pytest.importorskip("django")
     url = host.engine.url
@@ -41,7 +56,7 @@ def test_the_insert_from_django(host, store):
 import types, django.conf
 django.conf.settings.configure(DATABASES={{"default": {database} | {{"ENGINE": "django.db.backends.postgresql"}}}})
 {example("with_django.py")}
-tell_caller(types.SimpleNamespace(id=7, state="failed", callback_url="http://mai.example/", callback_token="t"))
+tell_caller(types.SimpleNamespace(id=7, caller_run_id="gwr_1", state="failed", callback_url="http://mai.example/", callback_token="t"))
 """
     subprocess.run([sys.executable, "-c", program], check=True)
     [notice] = store.of_task("7")

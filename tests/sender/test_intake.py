@@ -176,6 +176,23 @@ class TestBusinessCallbacks:
         made = plan(RESULT._replace(**change), known=[stored(state, RESULT)])
         assert made.replaced == {7} and [each.due_at for each in made.added] == [NOW]
 
+    @pytest.mark.parametrize(
+        ("url", "last_status", "is_replaced"),
+        [
+            (OTHER_URL, 404, True),
+            (OTHER_URL, 503, False),
+            (OTHER_URL, None, False),
+            ("http://mb.example/", None, True),
+        ],
+    )
+    def test_another_url_replaces_only_one_that_went_astray(self, url, last_status, is_replaced):
+        earlier = replace(stored("pending", RESULT), last_status=last_status)
+        assert bool(plan(RESULT._replace(url=url), known=[earlier]).replaced) == is_replaced
+
+    def test_half_an_emoji_and_a_huge_number_are_json(self):
+        body = f'{{"\\uD83D": "\\ude00\\\\ud", "state": {"9" * 5000}}}'
+        assert plan(RESULT._replace(body=body)).added[0].state == "pending"
+
 
 class TestRepair:
     AUDITED = Row(0, NOW, "task_1", "cancelled", OTHER_URL, "current-token", "gwr_1", summary="x")
@@ -188,6 +205,12 @@ class TestRepair:
         assert (notice.url, notice.token, notice.due_at) == (OTHER_URL, "current-token", NOW)
         assert (notice.fields["state"], notice.fields["terminal_summary"]) == ("cancelled", "first")
         assert made.added == [notice] and made.replaced == (set() if state == "delivered" else {7})
+
+    @pytest.mark.parametrize("audits_run", ["", "another_id"])
+    def test_the_url_finds_a_run_that_the_audit_cannot_name(self, audits_run):
+        made = Plan([stored("dead")], NOW)
+        notice = made.repair(self.AUDITED._replace(url=URL, caller_run_id=audits_run))
+        assert made.replaced == {7} and notice.fields["terminal_summary"] == "first"
 
     @pytest.mark.parametrize("known", [[], [stored("delivered", FIRST._replace(state="done"))]])
     def test_it_sends_a_notice_that_the_outbox_never_had(self, known):

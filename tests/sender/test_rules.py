@@ -46,7 +46,7 @@ class TestTheNotice:
         assert 40_000 < len(encode(body)) < 64 * 1024
         for name in DIAGNOSTIC_FIELDS:
             assert body[name].startswith("START") and body[name].endswith("END")
-            assert "characters cut" in body[name]
+            assert "the middle was cut" in body[name]
 
     def test_a_summary_that_fits_is_whole(self):
         assert sent(summary="x" * 57_000)["terminal_summary"] == "x" * 57_000
@@ -213,6 +213,7 @@ WORKING, FAILING = Worker("a", 1, True, "long ago"), Worker("b", 1, False, "disk
         ({"workers": []}, "No worker is running"),
         ({"workers": [WORKING._replace(silent_for=60)]}, "No worker has reported for 60 s"),
         ({"workers": [FAILING._replace(silent_for=60)]}, "Its trouble was: disk full"),
+        ({"workers": [WORKING._replace(silent_for=-60)]}, "No worker has reported"),
         ({"workers": [FAILING]}, "is running, but fails: disk full"),
         ({"workers": [], "unrecorded_trouble": "read-only"}, "No callback can go out. read-only"),
         ({"overdue": 1}, "Overdue"),
