@@ -14,7 +14,7 @@ _SENTENCES = {
     "configured-kinds": "Each reason kind from --config is accepted.",
     "required-fields": "A notice without task_id, state or terminal_reason_kind gets 422.",
     "json-object": "A body that is not a JSON object is refused with a 4xx.",
-    "notice-on-business-route": "A notice that is posted to a business callback's URL gets 422.",
+    "notice_on_business_route": "A notice that is posted to a business callback's URL gets 422.",
     "refusal-changes-nothing": "A refused callback changes nothing on the run.",
     "optional-fields": "Every other field of a notice may be absent, and a diagnostic may be null.",
     "unknown-fields": "A notice may have fields that the receiver does not know.",
@@ -51,7 +51,7 @@ REFUSAL_STATUS = {
     "letter-case": REJECTIONS["task_id_mismatch"].status,
     "invented-kinds": REJECTIONS["unknown_reason_kind"].status,
     "required-fields": REJECTIONS["invalid_payload"].status,
-    "notice-on-business-route": REJECTIONS["notice_on_business_route"].status,
+    "notice_on_business_route": REJECTIONS["notice_on_business_route"].status,
     "json-object": REJECTIONS["malformed_json"].status,
 }
 

@@ -221,7 +221,7 @@ def _rule_of(written: CallbackStep, role: Role) -> str | None:
     if rule is None and written.task_id != "own":
         rule = "task-id"
     if rule is None and written.as_notice:
-        rule = "notice-on-business-route"
+        rule = "notice_on_business_route"
     if rule == "token" and role != "notice":
         return "business-token"
     if rule == "task-id" and written.task_id == "other-case":

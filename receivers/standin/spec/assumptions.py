@@ -2,8 +2,12 @@
 
 from receivers.contract import assumptions, receiver_rules
 from receivers.contract.profile import Profile
+from receivers.contract.rules import REJECTIONS
 
-ASSUMPTIONS = assumptions.ASSUMPTIONS | receiver_rules.ASSUMED
+# A rule that is a rejection too is shown with the rejections.
+ASSUMPTIONS = assumptions.ASSUMPTIONS | {
+    id: clause for id, clause in receiver_rules.ASSUMED.items() if id not in REJECTIONS
+}
 
 # These agreed rules have a part that is assumed.
 _WITHIN = {

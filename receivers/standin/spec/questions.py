@@ -71,7 +71,7 @@ _FOR_BOTH_RECEIVERS = [
     _ask(
         "Do you refuse a notice that is posted to a business callback's URL, and with which status "
         "code? If you accept it, a failed task's run may close as done.",
-        *("notice_on_business_route", "notice-on-business-route"),
+        "notice_on_business_route",
     ),
     _ask(
         "Which status code does a notice get if its `task_id` is empty, null or absent?",
