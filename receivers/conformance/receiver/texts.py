@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from os.path import commonprefix
 
 # What a receiver may put where it has cut something out.
 _CUT_MARK = r"\.{3,}|…|\[[^\]]*\]|\([^)]*\)|<?truncated>?"
@@ -15,6 +16,7 @@ _CUT_EMOJI = re.compile(rf"(?<={_EMOJI}){_HALF}(?!{_EMOJI})|\A[.…]*{_HALF}(?={
 _NOTE = re.compile(r"[A-Za-z0-9 ,:+-]{1,40}")  # Such as "1,200 more characters".
 # A stored text is taken for a copy if it holds the plain ASCII with which the sent text starts.
 _START = re.compile(r"[ -~]{6,16}")
+_LONGEST_NOTE = 80
 
 
 def is_faithful(sent: str, kept: str) -> bool:
@@ -22,12 +24,23 @@ def is_faithful(sent: str, kept: str) -> bool:
     if kept == sent:
         return True
     kept = _CUT_EMOJI.sub("", kept) if "?" not in sent else kept
+    if _is_cut_with_a_note(_squeezed(sent), _squeezed(kept)):
+        return True
     marks = f"{_CUT_MARK}|{_NUL_MARK}" if "\0" in sent else _CUT_MARK
     pieces = [piece for piece in re.split(marks, kept) if piece.strip()]
     whole = _squeezed(sent)
     foreign = [piece for piece in pieces if _squeezed(piece) not in whole]
     has_only_notes = len(foreign) < len(pieces) and all(map(_NOTE.fullmatch, foreign))
     return not foreign or has_only_notes or whole in _squeezed(kept)
+
+
+def _is_cut_with_a_note(sent: str, kept: str) -> bool:
+    """True if a long part of `sent` is gone, and a short note in any words is in its place."""
+    start = len(commonprefix([sent, kept]))
+    end = len(commonprefix([sent[::-1], kept[start:][::-1]]))
+    note = kept[start : len(kept) - end]
+    is_short = len(note) <= min(_LONGEST_NOTE, start + end)
+    return is_short and len(sent) - len(kept) > _LONGEST_NOTE and not re.search(_HALF, note)
 
 
 def garbled_copies(sent: Sequence[str], stored: object) -> Iterator[tuple[str, str]]:

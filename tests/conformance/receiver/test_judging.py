@@ -98,6 +98,14 @@ def test_text_may_not_be_garbled_under_any_name(kept):
     assert not list(texts.garbled_copies([SENT], {"log": [json.dumps({"why": SENT}), "other"]}))
 
 
+@pytest.mark.parametrize("note", ["\n--- truncated ---", "... <9 bytes>", "（已截断）", " ✂"])
+@pytest.mark.parametrize("tail", ["", SENT])
+def test_a_cut_may_have_a_note_in_any_words(note, tail):
+    assert texts.is_faithful(SENT * 50, SENT * 5 + note + tail)
+    assert not texts.is_faithful(SENT * 50, SENT * 5 + "\ufffd" + note + tail)
+    assert not texts.is_faithful(SENT * 50, (SENT * 5 + note).encode().decode("latin-1") + tail)
+
+
 def test_a_cut_may_split_an_emoji_but_none_may_be_broken_before_the_cut():
     sent = "error " + "💥" * 9
     assert texts.is_faithful(sent, "error 💥💥\ud83d…") and texts.is_faithful(
