@@ -303,6 +303,7 @@ class Planted:
             "needs-run-id": "run_id" not in body,
             "no-unknown-fields": body.keys() - known,
             "no-nul": "\0" in summary,
+            "128-kib": len(data) > 131_072,
             "100-kb": len(data) > 102_400,
             "60-kb": len(data) > 60_000,
             "known-actors-only": body.get("terminal_actor") not in ("agent", "user", "platform"),
