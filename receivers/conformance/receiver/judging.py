@@ -203,7 +203,9 @@ def _of_move(profile: Profile, exchange: Exchange) -> Iterator[Finding]:
     if now.common_status != step.after:
         finding = _wrong_status(f"After {step}", step.clause, now, step.after)
         is_guess = step.role != "notice" and profile.callbacks[step.callback].body is None
-        if is_guess and step.clause == step.state_clause:
+        # In a busy day or after a restart, a 2xx that had no effect has a likelier cause.
+        is_disturbed = delivery.may_retry or step.written.restart
+        if is_guess and step.clause == step.state_clause and not is_disturbed:
             hint = "Its body was our guess. If yours differs, give it in --config."
             finding = finding._replace(happened=f"{finding.happened} {hint}")
         elif step.written.send == "chunked" and step.clause != step.state_clause:

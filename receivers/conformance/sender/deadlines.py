@@ -109,8 +109,9 @@ def how_long_it_waited(trace: Trace, timing: Timing) -> str:
     """The deadline in words. It advises --settle only where the sender may just be slow."""
     if not timing.settle:
         return "Nothing counts after the adapter exits, because --settle is 0."
-    if trace.notices and faults_end(trace):
-        return f"The case waited {retry_within(trace, timing):g} s for a retry."
+    if faults_end(trace):
+        until = "for a retry" if trace.notices else "after the fault was over"
+        return f"The case waited {retry_within(trace, timing):g} s {until}."
     seconds = first_attempt_within(trace, timing)
     waited = f"The case waited at least {seconds:g} s after the adapter exited."
     # In these cases the platform has already sent other notices in time.

@@ -116,6 +116,7 @@ def test_the_rules_about_time(name, requests, found):
         (trace("worker-lost"), True),
         (trace("retry-502", attempt(1, 502)), False),
         (trace("restart-during-send", attempt(1, None)), False),
+        (trace("retry-refused-at-first", outage_ends=10), False),
         (trace("isolation-down"), False),
         (trace("63e5", is_in_busy_day=True), False),
     ],
