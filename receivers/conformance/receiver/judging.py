@@ -291,8 +291,7 @@ def _of_diagnostics(body: dict[str, Any], kept: dict[str, Any]) -> Iterator[Find
 
 
 def _garbled(what: str, sent: str, kept: str) -> Finding:
-    pairs = enumerate(zip(sent, kept, strict=False))
-    same = next((at for at, (ours, theirs) in pairs if ours != theirs), 0)
+    same = texts.common_start(sent, kept)
     start = max(same - 30, 0)
     parts = [quote(text[start : same + 30]) for text in (sent, kept)]
     happened = f"{what} was stored garbled. Where {parts[0]} was sent, it reads {parts[1]}."

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from os.path import commonprefix
 
 # What a receiver may put where it has cut something out.
 _CUT_MARK = r"\.{3,}|…|\[[^\]]*\]|\([^)]*\)|<?truncated>?"
@@ -36,11 +35,17 @@ def is_faithful(sent: str, kept: str) -> bool:
 
 def _is_cut_with_a_note(sent: str, kept: str) -> bool:
     """True if a long part of `sent` is gone, and a short note in any words is in its place."""
-    start = len(commonprefix([sent, kept]))
-    end = len(commonprefix([sent[::-1], kept[start:][::-1]]))
+    start = common_start(sent, kept)
+    end = common_start(sent[::-1], kept[start:][::-1])
     note = kept[start : len(kept) - end]
     is_short = len(note) <= min(_LONGEST_NOTE, start + end)
     return is_short and len(sent) - len(kept) > _LONGEST_NOTE and not re.search(_HALF, note)
+
+
+def common_start(one: str, other: str) -> int:
+    """The number of characters before the first difference."""
+    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differences, min(len(one), len(other)))
 
 
 def garbled_copies(sent: Sequence[str], stored: object) -> Iterator[tuple[str, str]]:

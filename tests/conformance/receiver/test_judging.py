@@ -98,7 +98,7 @@ def test_text_may_not_be_garbled_under_any_name(kept):
     assert not list(texts.garbled_copies([SENT], {"log": [json.dumps({"why": SENT}), "other"]}))
 
 
-@pytest.mark.parametrize("note", ["\n--- truncated ---", "... <9 bytes>", "（已截断）", " ✂"])
+@pytest.mark.parametrize("note", ["\n--- truncated ---", "... <9 bytes>", "【已截断】", " ✂"])
 @pytest.mark.parametrize("tail", ["", SENT])
 def test_a_cut_may_have_a_note_in_any_words(note, tail):
     assert texts.is_faithful(SENT * 50, SENT * 5 + note + tail)
