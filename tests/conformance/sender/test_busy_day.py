@@ -51,6 +51,8 @@ def test_every_day_has_ordinary_stories_and_every_condition(seed):
     pairs = [(task, first) for task in tasks if (first := task.shares_run_id_with)]
     assert {(one.succeeds, other.succeeds) for one, other in pairs} >= {(False, False), (True, False), (False, True)}  # fmt: skip
     assert all(one.number > other.number and one.profile != other.profile for one, other in pairs)
+    # Even a slow adapter starts the second task before the first one's outage is over.
+    assert all(one.number - other.number < 8 for one, other in pairs if other.network == "outage")
 
 
 def traces_of(*tasks):

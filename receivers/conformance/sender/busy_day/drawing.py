@@ -130,16 +130,19 @@ def draw(seed: int, profiles: Sequence[Profile]) -> list[DayTask]:
     others = [
         *(DayTask(faults=[{"status": status}]) for status in _REFUSALS),
         *(DayTask(transitions=transitions) for transitions in _RARE),
-        # These two take a run id while the first caller's notice for it is still waiting.
-        DayTask(shares_run_id_with=in_outage[0]),
-        DayTask(shares_run_id_with=in_outage[1], succeeds=True),
+    ]
+    # These take a run id while the first caller's notice for it is still waiting.
+    sharing = [
+        DayTask(shares_run_id_with=in_outage[-1]),
+        DayTask(shares_run_id_with=in_outage[-2], succeeds=True),
     ]
     # When these start, the first task's run is the only one that is still failing.
     last = [
         DayTask(start="after-all-others", shares_run_id_with=earlier)
         for earlier in (None, neighbour, succeeding[0])
     ]
-    middle = _shuffled(random, [*succeeding, *delivered, *others])
+    # Those that succeed start early, so that the rest of the day is spent watching them.
+    middle = [*_shuffled(random, [*sharing, *succeeding]), *_shuffled(random, delivered + others)]
     tasks = [failing_to_the_end, neighbour, *in_outage, *middle, *last]
 
     _deal_values(random, [*in_outage, *delivered])
