@@ -159,6 +159,7 @@ def notice_sent(trace: Trace, timing: Timing) -> Iterator[Finding]:
     if trace.scenario.tests_isolation:
         was = "was down" if trace.scenario.other_tasks == "down" else "never answered"
         happened += f" Other notices were waiting for a receiver that {was}."
+        happened += " Let no one host take all of your workers, and do not sleep in a worker."
     elif trace.is_in_busy_day:
         happened += " The notices of some other runs were failing at the time."
     elif trace.scenario.fails_an_attempt and timing.settle:
