@@ -20,7 +20,7 @@ from benchmarks.measure import ENVIRONMENT
 from benchmarks.outbox_peers import PEERS
 from receivers.sender import Ending, notifier, open_outbox
 from receivers.sender.callback import key
-from receivers.sender.database import Database
+from receivers.sender.database import OutboxDatabase
 from receivers.support.processes import process_group
 from tests.postgres import Cluster
 
@@ -115,7 +115,7 @@ def drain(cluster, name, database=None, count=NOTICES):
 
 
 def fill(database, url, count):
-    with Database(database) as outbox:
+    with OutboxDatabase(database) as outbox:
         outbox.create()
     execute(
         database,
@@ -133,7 +133,7 @@ def fill(database, url, count):
 
 def fill_history(database, count):
     """The first few tasks have their true keys, so that `show` finds them."""
-    with Database(database) as outbox:
+    with OutboxDatabase(database) as outbox:
         outbox.create()
     execute(
         database,

@@ -20,7 +20,7 @@ import psycopg
 from benchmarks.measure import ENVIRONMENT
 from receivers.client import Client
 from receivers.sender import SetupError, open_outbox
-from receivers.sender.database import Database
+from receivers.sender.database import OutboxDatabase
 from receivers.server import Server
 from receivers.support.processes import process_group
 from tests.helpers import eventually, request
@@ -64,7 +64,7 @@ class World:
         self.server = stack.enter_context(Server(database=f"sqlite:///{folder}/receivers.db"))
         self.client, self.gateway = Client(self.server.url), Receiver(self.forward)
         stack.callback(self.gateway.shutdown)
-        with Database(self.url) as database:
+        with OutboxDatabase(self.url) as database:
             database.create()
         self.sql("CREATE ROLE worker LOGIN; GRANT ALL ON ALL TABLES IN SCHEMA public TO worker")
         self.proxy = Proxy(self.cluster)

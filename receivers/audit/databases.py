@@ -50,7 +50,7 @@ class _Copied(NamedTuple):
     standby_lag: float | None = None
 
 
-class Database:
+class DatabaseSource:
     is_live = True
 
     def __init__(self, address: str, query: str, grace: float = 0) -> None:

@@ -9,7 +9,7 @@ from receivers.audit.tables import require_column
 from receivers.contract.notice import Ending
 
 if TYPE_CHECKING:
-    from receivers.sender.store import Store
+    from receivers.sender.store import OutboxStore
 
 # What became of a run's notice, by the word that `--json` prints.
 OUTCOMES = {
@@ -20,7 +20,7 @@ OUTCOMES = {
 }
 
 
-def enqueue(audit: Audit, outbox: "Store") -> None:
+def enqueue(audit: Audit, outbox: "OutboxStore") -> None:
     """Each notice has a transaction of its own, so an audit that stops can simply be run again."""
     for column in SECRET_COLUMNS:
         if not any(column in source.columns for source in audit.tasks):

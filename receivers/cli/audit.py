@@ -214,9 +214,9 @@ def _sources(
     left = iter(queries)
     for text in given:
         if text in databases:
-            from receivers.audit.databases import Database  # SQLAlchemy is slow to import.
+            from receivers.audit.databases import DatabaseSource  # SQLAlchemy is slow to import.
 
-            sources.append(Database(text, next(left), grace))
+            sources.append(DatabaseSource(text, next(left), grace))
         else:
             sources.append(File(Path(text), rows_at))
     return sources

@@ -23,8 +23,8 @@ from receivers.support.processes import catch_ending_signals
 from receivers.support.text import counted, printable, quote
 
 if TYPE_CHECKING:
-    from receivers.sender.callback import Callback
-    from receivers.sender.store import Store
+    from receivers.sender.callback import StoredCallback
+    from receivers.sender.store import OutboxStore
 
 
 @click.group()
@@ -51,7 +51,7 @@ def _where(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def _opened(database: str, schema: str | None) -> Iterator["Store"]:
+def _opened(database: str, schema: str | None) -> Iterator["OutboxStore"]:
     with (
         options.reporting(SetupError, exit_code=2),
         sender.open_outbox(database, schema=schema) as store,
@@ -64,9 +64,9 @@ def _opened(database: str, schema: str | None) -> Iterator["Store"]:
 @click.option("--sql", is_flag=True, help="Only print the statements, for your own migration tool.")
 def init(database: str, schema: str | None, sql: bool) -> None:
     """Create the outbox's tables, or upgrade them. It is safe to run this again."""
-    from receivers.sender.database import Database
+    from receivers.sender.database import OutboxDatabase
 
-    with options.reporting(SetupError, exit_code=2), Database(database, schema) as opened:
+    with options.reporting(SetupError, exit_code=2), OutboxDatabase(database, schema) as opened:
         if sql:
             click.echo("\n\n".join(opened.statements()))
         elif created := opened.create():
@@ -106,10 +106,10 @@ def work(database: str, schema: str | None, retry_for: float, **settings: Any) -
     with options.reporting(SetupError, exit_code=2):
         with tuning.starting_up():
             from receivers.sender import courier, delivery
-            from receivers.sender.database import Database
+            from receivers.sender.database import OutboxDatabase
 
             poster = delivery.Poster(replace(DEFAULT_POLICY, retry_for=retry_for), **settings)
-            opened = Database(database, schema, is_worker=True)
+            opened = OutboxDatabase(database, schema, is_worker=True)
         tuning.for_serving()
         # Someone who mistypes the URL learns of it at once, and a supervisor starts us again.
         delivery.run(courier.Courier(opened, poster).run(stop.is_set, must_connect=True))
@@ -145,7 +145,7 @@ def show(task_id: str, database: str, schema: str | None, as_json: bool) -> None
         raise SystemExit(1)
 
 
-def _print(callbacks: Iterable["Callback"], as_json: bool) -> int:
+def _print(callbacks: Iterable["StoredCallback"], as_json: bool) -> int:
     """Item by item, because a backlog may not fit in memory. Returns how many there were."""
     count = 0
     for count, item in enumerate(map(_described, callbacks), 1):
@@ -158,7 +158,7 @@ def _print(callbacks: Iterable["Callback"], as_json: bool) -> int:
     return count
 
 
-def _described(callback: "Callback") -> dict[str, Any]:
+def _described(callback: "StoredCallback") -> dict[str, Any]:
     return {
         "task_id": callback.task_id,
         "caller_run_id": callback.caller_run_id,
@@ -228,7 +228,7 @@ def drop(**choice: Any) -> None:
 
 
 def _change(
-    method: Callable[["Store"], Callable[..., list[str]]],
+    method: Callable[["OutboxStore"], Callable[..., list[str]]],
     sentence: str,
     task_ids: Sequence[str],
     dead: bool,

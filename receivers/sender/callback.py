@@ -14,7 +14,7 @@ from receivers.support.text import quote
 Kind = Literal["notice", "business", "done"]
 
 
-class Callback(Struct, eq=False):
+class StoredCallback(Struct, eq=False):
     task_id: str
     caller_run_id: str | None
     kind: Kind

@@ -30,7 +30,7 @@ class LinkLocal(OSError):
     pass
 
 
-class Connection:
+class PooledConnection:
     def __init__(self, origin: str, tls: ssl.SSLContext | bool, resolver: "_Resolver") -> None:
         self.origin, self.expires = origin, time.monotonic() + REUSE_SECONDS
         self._sockets: list[socket.socket] = []
@@ -73,10 +73,10 @@ class Pool:
 
     def __init__(self, tls: ssl.SSLContext | bool) -> None:
         self._tls, self._resolver = tls, _Resolver()
-        self._open: dict[Connection, None] = {}  # The oldest first.
-        self._idle: dict[str, dict[Connection, None]] = defaultdict(dict)
+        self._open: dict[PooledConnection, None] = {}  # The oldest first.
+        self._idle: dict[str, dict[PooledConnection, None]] = defaultdict(dict)
 
-    async def take(self, origin: str) -> Connection:
+    async def take(self, origin: str) -> PooledConnection:
         while idle := self._idle.get(origin):
             connection = next(reversed(idle))
             self._leave_idle(connection)
@@ -86,14 +86,14 @@ class Pool:
         while len(self._open) >= MOST_OPEN and self._idle:
             oldest = next(each for each in self._open if each in self._idle.get(each.origin, ()))
             await self.discard(oldest)
-        connection = Connection(origin, self._tls, self._resolver)
+        connection = PooledConnection(origin, self._tls, self._resolver)
         self._open[connection] = None
         return connection
 
-    def give_back(self, connection: Connection) -> None:
+    def give_back(self, connection: PooledConnection) -> None:
         self._idle[connection.origin][connection] = None
 
-    async def discard(self, connection: Connection) -> None:
+    async def discard(self, connection: PooledConnection) -> None:
         self._leave_idle(connection)
         self._open.pop(connection, None)
         await connection.close()
@@ -101,7 +101,7 @@ class Pool:
     async def close(self) -> None:
         await asyncio.gather(*map(self.discard, list(self._open)))
 
-    def _leave_idle(self, connection: Connection) -> None:
+    def _leave_idle(self, connection: PooledConnection) -> None:
         self._idle[connection.origin].pop(connection, None)
         if not self._idle[connection.origin]:
             del self._idle[connection.origin]

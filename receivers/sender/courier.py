@@ -13,12 +13,12 @@ from typing import TypeVar
 from sqlalchemy import URL, Engine
 
 from receivers.sender import delivery
-from receivers.sender.callback import Callback
+from receivers.sender.callback import StoredCallback
 from receivers.sender.connections import MOST_OPEN
-from receivers.sender.database import ANSWER_SECONDS, Database, DatabaseTrouble
+from receivers.sender.database import ANSWER_SECONDS, DatabaseTrouble, OutboxDatabase
 from receivers.sender.delivery import Poster
 from receivers.sender.heartbeat import BEAT_SECONDS, Heartbeat
-from receivers.sender.queue import Claim, Outcome, Queue
+from receivers.sender.queue import AttemptResult, Claim, Queue
 from receivers.sender.retries import DEFAULT_POLICY, Policy, Undelivered, next_wait
 from receivers.support.errors import SetupError
 from receivers.support.text import cut, printable
@@ -52,7 +52,7 @@ def work(
     waiting cannot mend, such as a wrong URL or a database with no outbox.
     """
     poster = Poster(policy, allowed_hosts=allowed_hosts, ca_file=ca_file)
-    with Database(database, schema, is_worker=True) as opened:
+    with OutboxDatabase(database, schema, is_worker=True) as opened:
         delivery.run(Courier(opened, poster).run((stop or threading.Event()).is_set))
 
 
@@ -69,14 +69,14 @@ def room(its_own: int, in_all: int) -> int:
 class Courier:
     """Three loops run side by side: taking in, delivering, and upkeep. None can stop another."""
 
-    def __init__(self, database: Database, poster: Poster) -> None:
+    def __init__(self, database: OutboxDatabase, poster: Poster) -> None:
         self._database, self._poster, self._policy = database, poster, poster.policy
         self._queue, self._heartbeat = Queue(database), Heartbeat(database)
         self._next_survey = time.monotonic()  # When to ask which destinations have callbacks due.
         self._due: dict[str, None] = {}  # Destinations with due callbacks, in the order of turns.
         self._places: Counter[str] = Counter()  # How many each destination is using.
-        self._attempts: dict[asyncio.Task[None], Callback] = {}
-        self._outcomes: list[Outcome] = []  # Those that are not recorded yet.
+        self._attempts: dict[asyncio.Task[None], StoredCallback] = {}
+        self._outcomes: list[AttemptResult] = []  # Those that are not recorded yet.
         self._wake = asyncio.Event()
         self._is_stopping = self._until_idle = False
         self._troubles: dict[object, str] = {}  # Why each step that is failing failed.
@@ -164,7 +164,9 @@ class Courier:
     async def _empty_the_intake(self) -> None:
         has_more = True
         while has_more:
-            taken, has_more = await self._call(self._queue.take_in)
+            taken, has_more, dead = await self._call(self._queue.take_in)
+            for callback in dead:
+                log.error("%s is dead: %s", _described(callback), callback.last_outcome)
             self._troubles.pop(self._empty_the_intake, None)
             if taken:
                 self._next_survey = time.monotonic()
@@ -201,7 +203,7 @@ class Courier:
         for attempt, callback in self._attempts.items():
             if attempt.cancel():
                 stopped = "no reply: the worker was stopped"
-                self._outcomes.append(Outcome(callback, False, None, stopped, 0))
+                self._outcomes.append(AttemptResult(callback, False, None, stopped, 0))
         await self._survive(self._take_turn)
 
     async def _take_turn(self) -> None:
@@ -258,7 +260,7 @@ class Courier:
             reply = await self._poster.attempt(callback.url, callback.token, callback.body)
             text = reply.first_line(callback.url, callback.token)
             log.info("%s was delivered: %s", _described(callback), reply.status)
-            self._outcomes.append(Outcome(callback, True, reply.status, text))
+            self._outcomes.append(AttemptResult(callback, True, reply.status, text))
         except Undelivered as failure:
             self._outcomes.append(self._failed(claim, failure))
             # A failure keeps its place for a while. Otherwise a long backlog for a receiver that
@@ -277,7 +279,7 @@ class Courier:
         self._places[claim.callback.destination] -= claim.places
         self._wake.set()
 
-    def _failed(self, claim: Claim, failure: Undelivered) -> Outcome:
+    def _failed(self, claim: Claim, failure: Undelivered) -> AttemptResult:
         callback, text = claim.callback, str(failure)
         wait = next_wait(failure, callback.attempts, claim.elapsed, self._policy)
         if wait is not None:
@@ -286,10 +288,10 @@ class Courier:
             if failure.retryable:
                 text = f"out of time after {callback.attempts:,} attempts: {text}"
             log.error("%s is dead: %s", _described(callback), text)
-        return Outcome(callback, False, failure.status, text, wait)
+        return AttemptResult(callback, False, failure.status, text, wait)
 
 
-def _described(callback: Callback) -> str:
+def _described(callback: StoredCallback) -> str:
     kind = "business callback" if callback.kind == "business" else "notice"
     host = callback.destination or "no valid host"
     return printable(f"The {kind} of {cut(callback.task_id, 200)} for {cut(host, 300)}")

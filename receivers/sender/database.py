@@ -42,7 +42,7 @@ class DatabaseTrouble(SetupError):
         self.cause = cause
 
 
-class Database:
+class OutboxDatabase:
     """With `is_worker`, a commit does not wait for the disk: to lose one only repeats a request."""
 
     def __init__(

@@ -44,7 +44,7 @@ DOUBTFUL_SECONDS = 15  # Someone is waiting for `deliver`, and a wrong token wil
 T = TypeVar("T")
 
 
-class Reply(NamedTuple):
+class ReceiverReply(NamedTuple):
     status: int
     reason: str
     content: bytearray
@@ -82,7 +82,7 @@ class Poster:
     async def __aexit__(self, *_: object) -> None:
         await self._pool.close()
 
-    async def attempt(self, url: str, token: str, data: str) -> Reply:
+    async def attempt(self, url: str, token: str, data: str) -> ReceiverReply:
         """Post once, and return the reply that accepted it. Raises `Undelivered`."""
         if why := urls.why_unsendable(url, token, self._allowed_hosts):
             raise Undelivered(f"not sent: {why}")
@@ -100,7 +100,9 @@ class Poster:
                     proxy=self._proxy(scheme, destination),
                 ) as response,
             ):
-                reply = Reply(response.status, response.reason or "", bytearray(), response.headers)
+                reply = ReceiverReply(
+                    response.status, response.reason or "", bytearray(), response.headers
+                )
                 while piece := await response.content.read(MAX_REPLY - len(reply.content)):
                     reply.content.extend(piece)
             # After a 5xx, a new connection may reach a server that works.
@@ -109,7 +111,7 @@ class Poster:
             # Once the status has come, it decides, even if the rest of the reply is broken.
             if reply is None and (status := connection.status):
                 is_broken = isinstance(error, aiohttp.ClientResponseError) and status >= 200
-                reply = Reply(status, "", bytearray(), {}) if is_broken else None
+                reply = ReceiverReply(status, "", bytearray(), {}) if is_broken else None
             if reply is None:
                 raise self._no_reply(error, url, token) from None
         finally:
@@ -266,7 +268,7 @@ def _proxy(scheme: str, destination: str) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _refusal(reply: Reply) -> str:
+def _refusal(reply: ReceiverReply) -> str:
     """The code and detail of problem details, or the start of any other body."""
     code, detail = reply.reason, reply.content.decode(errors="replace").strip()
     with suppress(ValueError, RecursionError):

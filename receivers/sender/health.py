@@ -15,7 +15,7 @@ OVERDUE_SECONDS = 15 * 60
 SILENT_SECONDS = 10  # A worker that has not reported for this long no longer counts.
 
 
-class Health(NamedTuple):
+class OutboxHealth(NamedTuple):
     pending: int
     dead: int
     overdue: int
@@ -68,7 +68,7 @@ class Health(NamedTuple):
         return [printable(f"{silence} The last was on {last.name}.{trouble} {advice}")]
 
 
-def gauges(health: Health | None) -> Iterator[Gauge]:
+def gauges(health: OutboxHealth | None) -> Iterator[Gauge]:
     """`health` is None if the database could not be read."""
     yield Gauge("healthy", "1 if `status` exited 0.", health is not None and not health.problems)
     yield Gauge("checked_timestamp_seconds", "When `status` ran.", time.time())

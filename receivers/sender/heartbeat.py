@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, column, func, select, table
 
 from receivers.sender import rows
-from receivers.sender.database import Database, DatabaseTrouble
+from receivers.sender.database import DatabaseTrouble, OutboxDatabase
 from receivers.sender.tables import Now
 
 BEAT_SECONDS = 2
@@ -25,7 +25,7 @@ class Worker(NamedTuple):
 
 
 class Heartbeat:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: OutboxDatabase) -> None:
         self._database, self._table = database, database.tables.workers
         self._name = f"{socket.gethostname()}, process {os.getpid()} ({secrets.token_hex(2)})"
         self._signal: Connection | None = None
@@ -67,7 +67,7 @@ class Heartbeat:
             self.close()
 
 
-def read(database: Database) -> list[Worker]:
+def read(database: OutboxDatabase) -> list[Worker]:
     """The workers of the last day, the latest first."""
     row = database.tables.workers.c
     query = select(
@@ -81,7 +81,7 @@ def read(database: Database) -> list[Worker]:
     return sorted(found, key=lambda worker: worker.silent_for)
 
 
-def unrecorded_trouble(database: Database) -> str | None:
+def unrecorded_trouble(database: OutboxDatabase) -> str | None:
     """Why a worker cannot even report, if we can tell."""
     if database.is_sqlite:  # A worker is on this machine, so it meets what we meet.
         workers = database.tables.workers

@@ -9,7 +9,7 @@ from receivers.contract.notice import Ending
 from receivers.contract.rules import DIAGNOSTIC_FIELDS, STATES
 from receivers.contract.sender_rules import is_doubtful
 from receivers.sender import notifier, urls
-from receivers.sender.callback import Callback, Kind, address
+from receivers.sender.callback import Kind, StoredCallback, address
 
 # When an agent ends its task, the job is still running, so nobody knows `runner_status` yet.
 RUNNER_STATUS_SECONDS = 5
@@ -34,17 +34,17 @@ class Row(NamedTuple):
     body: str | None = None
 
 
-class Plan:
+class IntakePlan:
     """The changes that some rows make to the callbacks that their tasks have already.
 
     `known` must have the delivered callbacks first, and the oldest first.
     """
 
-    def __init__(self, known: Iterable[Callback], now: float) -> None:
-        self.added: list[Callback] = []
+    def __init__(self, known: Iterable[StoredCallback], now: float) -> None:
+        self.added: list[StoredCallback] = []
         self.replaced: set[int] = set()  # Rows of the queue. One that changed is in `added` again.
         self._now = now
-        self._by_task: dict[str, list[Callback]] = defaultdict(list)
+        self._by_task: dict[str, list[StoredCallback]] = defaultdict(list)
         for callback in known:
             self._by_task[callback.task_id].append(callback)
 
@@ -61,7 +61,7 @@ class Plan:
             self._follow(earlier, row)
         return True  # After `done`, nothing follows: the first ending stands.
 
-    def repair(self, row: Row) -> Callback:
+    def repair(self, row: Row) -> StoredCallback:
         """Make the run's notice due now at this row's address, whatever became of it before.
 
         The row has a `caller_run_id` only if that is its task's one run, so a notice that names
@@ -85,7 +85,7 @@ class Plan:
         self._schedule(notice)
         return notice
 
-    def _earlier(self, row: Row) -> Callback | None:
+    def _earlier(self, row: Row) -> StoredCallback | None:
         """The callback that this row repeats or corrects."""
         for callback in reversed(self._by_task[row.task_id]):
             if row.body is None:
@@ -95,7 +95,7 @@ class Plan:
                 return callback
         return None
 
-    def _add(self, row: Row) -> Callback:
+    def _add(self, row: Row) -> StoredCallback:
         kind: Kind
         if row.body is not None:
             kind, body = "business", row.body
@@ -105,7 +105,7 @@ class Plan:
             kind, body = "notice", _notice(row)
         created_at, destination = min(row.created_at, self._now), urls.destination(row.url)
         run = row.caller_run_id or None
-        callback = Callback(
+        callback = StoredCallback(
             row.task_id, run, kind, destination, row.url, row.token, body, created_at
         )
         if kind == "done":
@@ -115,7 +115,7 @@ class Plan:
         self._keep(callback)
         return callback
 
-    def _follow(self, notice: Callback, row: Row) -> None:
+    def _follow(self, notice: StoredCallback, row: Row) -> None:
         """The first ending stands. A later row can only complete it, or correct its address."""
         fields = notice.fields or {}
         if fields.get("state") not in STATES:  # That was no ending, so this row may be the first.
@@ -135,13 +135,15 @@ class Plan:
         if is_new_address and not urls.why_unsendable(row.url, row.token):
             self._readdress(notice, row, hold=is_incomplete)
 
-    def _readdress(self, earlier: Callback, row: Row, *, hold: bool = False) -> Callback:
+    def _readdress(
+        self, earlier: StoredCallback, row: Row, *, hold: bool = False
+    ) -> StoredCallback:
         body, is_delivered = earlier.body, earlier.state == "delivered"
         if earlier.kind == "notice" and (fields := earlier.fields):
             for name in DIAGNOSTIC_FIELDS:  # no-secrets: a summary may quote the corrected token.
                 fields[name] = notifier.diagnostic(name, str(fields.get(name) or ""), row.token)
             body = notifier.encode(fields)
-        callback = Callback(
+        callback = StoredCallback(
             earlier.task_id,
             earlier.caller_run_id or row.caller_run_id or None,
             earlier.kind,
@@ -157,7 +159,7 @@ class Plan:
         self._schedule(callback, hold=hold)
         return callback
 
-    def _schedule(self, callback: Callback, *, hold: bool = False) -> None:
+    def _schedule(self, callback: StoredCallback, *, hold: bool = False) -> None:
         callback.due_at, callback.last_outcome = self._now, None
         if why := callback.what_is_wrong() or urls.why_unsendable(callback.url, callback.token):
             callback.due_at, callback.last_outcome = None, f"not sent: {why}"
@@ -165,11 +167,11 @@ class Plan:
             held_until = callback.created_at + RUNNER_STATUS_SECONDS
             callback.due_at = max(held_until, self._now + _NEXT_BATCH_SECONDS)
 
-    def _keep(self, callback: Callback) -> None:
+    def _keep(self, callback: StoredCallback) -> None:
         self.added.append(callback)
         self._by_task[callback.task_id].append(callback)
 
-    def _remove(self, callback: Callback) -> None:
+    def _remove(self, callback: StoredCallback) -> None:
         self._by_task[callback.task_id].remove(callback)
         if callback.id is not None:  # It is in the queue.
             self.replaced.add(callback.id)
@@ -178,14 +180,14 @@ class Plan:
             self.added.remove(callback)
 
 
-def _is_same_run(callback: Callback, row: Row) -> bool:
+def _is_same_run(callback: StoredCallback, row: Row) -> bool:
     """Without the caller's id, another URL or token may be another run's, which must be told."""
     if callback.caller_run_id and row.caller_run_id:
         return callback.caller_run_id == row.caller_run_id
     return callback.address == address(row.url, row.token)
 
 
-def _corrects(row: Row, callback: Callback) -> bool:
+def _corrects(row: Row, callback: StoredCallback) -> bool:
     """Whether the row is this business callback again, with a better URL or token.
 
     An update and a result may have equal bodies. So another path on the same host replaces a

@@ -23,9 +23,9 @@ from sqlalchemy import (
 )
 
 from receivers.sender import rows
-from receivers.sender.callback import Callback
-from receivers.sender.database import Database
-from receivers.sender.intake import Plan, Row
+from receivers.sender.callback import StoredCallback
+from receivers.sender.database import OutboxDatabase
+from receivers.sender.intake import IntakePlan, Row
 from receivers.sender.tables import Now
 
 HISTORY_SECONDS = 30 * 86_400
@@ -39,10 +39,10 @@ def places(body_size: int) -> int:
     return min(1 + body_size // _BYTES_PER_PLACE, _MOST_PLACES)
 
 
-class Outcome(NamedTuple):
+class AttemptResult(NamedTuple):
     """How an attempt ended. After a failure, a `wait` of None makes the callback dead."""
 
-    callback: Callback
+    callback: StoredCallback
     is_delivered: bool
     status: int | None
     text: str
@@ -50,49 +50,55 @@ class Outcome(NamedTuple):
 
 
 class Claim(NamedTuple):
-    callback: Callback
+    callback: StoredCallback
     places: int
     elapsed: float  # The seconds since its first attempt.
 
 
+class Taken(NamedTuple):
+    rows: int
+    has_more: bool
+    dead: Sequence[StoredCallback] = ()
+
+
 class Queue:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: OutboxDatabase) -> None:
         self._database, self._tables = database, database.tables
-        self._rows = rows.Rows(database)
+        self._rows = rows.RowStore(database)
         self._taken_up_to: int | None = None  # How far this pass over the intake has come.
 
     # Taking in.
 
-    def take_in(self) -> tuple[int, bool]:
-        """Take in one page. Returns how many rows that was, and whether there may be more."""
+    def take_in(self) -> Taken:
+        """Take in one page of rows."""
         with self._database.transaction(writes=False) as connection:
             has_old_notices, has_rows = connection.execute(self._what_is_new).one()
         # The older notices go first, since the first ending stands.
         if has_old_notices and (moved := self._move_first_format()):
-            return moved, True
+            return Taken(moved, True)
         if not has_rows:
             self._taken_up_to = None
-            return 0, False
+            return Taken(0, False)
         id = self._tables.intake.c.id
         further = [] if self._taken_up_to is None else [id > self._taken_up_to]
         with self._database.transaction() as connection:
             page, has_more = self._rows.intake_page(connection, *further, lock=True)
-            taken = self._take(connection, page, has_more) if page else 0
+            taken = self._take(connection, page, has_more) if page else Taken(0, False)
         self._taken_up_to = page[-1].id if has_more else None
-        return taken, has_more
+        return taken
 
     def take_in_all(self) -> None:
-        while self.take_in()[1]:
+        while self.take_in().has_more:
             pass
 
-    def repair(self, row: Row) -> Callback:
+    def repair(self, row: Row) -> StoredCallback:
         with self._database.transaction() as connection:
-            plan = Plan(self._rows.known(connection, [row]), rows.now(connection))
+            plan = IntakePlan(self._rows.known(connection, [row]), rows.now(connection))
             notice = plan.repair(row)
             self._apply(connection, plan)
         return notice
 
-    def _take(self, connection: Connection, page: list[Row], has_more: bool) -> int:
+    def _take(self, connection: Connection, page: list[Row], has_more: bool) -> Taken:
         # Someone else has the rows that we skipped. A run's rows must be taken in their order.
         mine = {"ids": self._rows.listed(row.id for row in page)}
         bound = {"last": page[-1].id if has_more else 2**63 - 1}
@@ -100,7 +106,7 @@ class Queue:
         known = self._rows.known(connection, page)
         queued = {each.id: each for each in known if each.id is not None}
         ours = self._lock(connection, list(queued.values()))
-        plan, locked, taken = Plan(known, rows.now(connection)), queued.keys() - ours, []
+        plan, locked, taken = IntakePlan(known, rows.now(connection)), queued.keys() - ours, []
         for row in page:
             run = (row.task_id, row.caller_run_id)
             if run not in waiting and plan.take(row, locked):
@@ -109,9 +115,9 @@ class Queue:
                 waiting.add(run)
         self._apply(connection, plan)
         connection.execute(self._erase_intake, {"ids": self._rows.listed(taken)})
-        return len(taken)
+        return Taken(len(taken), has_more, [each for each in plan.added if each.state == "dead"])
 
-    def _apply(self, connection: Connection, plan: Plan) -> None:
+    def _apply(self, connection: Connection, plan: IntakePlan) -> None:
         if plan.replaced:
             connection.execute(self._erase, {"ids": self._rows.listed(plan.replaced)})
         self._rows.add(connection, plan.added)
@@ -136,8 +142,8 @@ class Queue:
             return {row.destination: row.wait for row in found if row.wait is not None}
 
     def exchange(
-        self, outcomes: Sequence[Outcome], wanted: Mapping[str, int], lease_seconds: float
-    ) -> tuple[list[Outcome], list[Claim]]:
+        self, outcomes: Sequence[AttemptResult], wanted: Mapping[str, int], lease_seconds: float
+    ) -> tuple[list[AttemptResult], list[Claim]]:
         """Record how attempts ended, and fill up to so many places for each destination.
 
         Returns the outcomes that must wait for someone's lock, and the claims.
@@ -148,8 +154,8 @@ class Queue:
             return later, self._claim(connection, wanted, lease_seconds, now)
 
     def _record(
-        self, connection: Connection, outcomes: Sequence[Outcome], now: float
-    ) -> list[Outcome]:
+        self, connection: Connection, outcomes: Sequence[AttemptResult], now: float
+    ) -> list[AttemptResult]:
         ours = self._lock(connection, [outcome.callback for outcome in outcomes])
         delivered, failed, others = [], [], []
         for outcome in outcomes:
@@ -189,10 +195,12 @@ class Queue:
         held = connection.execute(self._hold, lease | {"ids": self._rows.listed(chosen)})
         return [
             Claim(each, chosen[each.id], now - (each.first_attempt_at or now))
-            for each in starmap(Callback, held.all())
+            for each in starmap(StoredCallback, held.all())
         ]
 
-    def _lock(self, connection: Connection, read: Sequence[Callback]) -> dict[int | None, object]:
+    def _lock(
+        self, connection: Connection, read: Sequence[StoredCallback]
+    ) -> dict[int | None, object]:
         """Lock the rows that are free and that nobody has claimed since we read them."""
         if not read:
             return {}
@@ -200,7 +208,7 @@ class Queue:
         locked = connection.execute(self._leases_locked, {"ids": self._ids(read)})
         return {id: lease for id, lease in locked.all() if (id, lease) in as_read}
 
-    def _ids(self, callbacks: Sequence[Callback]) -> str:
+    def _ids(self, callbacks: Sequence[StoredCallback]) -> str:
         return self._rows.listed(callback.id for callback in callbacks)
 
     # Upkeep.

@@ -31,8 +31,8 @@ from sqlalchemy import (
 )
 
 from receivers.sender import urls
-from receivers.sender.callback import Callback, key
-from receivers.sender.database import Database
+from receivers.sender.callback import StoredCallback, key
+from receivers.sender.database import OutboxDatabase
 from receivers.sender.intake import Row
 from receivers.sender.notifier import storable
 from receivers.sender.tables import Now
@@ -52,8 +52,8 @@ _NOW = select(Now())
 _EMPTY = literal_column("''", Text)
 
 
-class Rows:
-    def __init__(self, database: Database) -> None:
+class RowStore:
+    def __init__(self, database: OutboxDatabase) -> None:
         self._is_sqlite, self._tables = database.is_sqlite, database.tables
         self._inserts: dict[Table, Insert] = {}
 
@@ -89,8 +89,8 @@ class Rows:
         page = connection.execute(self._intake_rows, {"ids": self.listed(ids)})
         return sorted(map(Row._make, page.all())), len(found) == PAGE or len(ids) < len(found)
 
-    def known(self, connection: Connection, rows: Collection[Row]) -> list[Callback]:
-        """The callbacks that these rows could repeat or correct, in the order that `Plan` needs."""
+    def known(self, connection: Connection, rows: Collection[Row]) -> list[StoredCallback]:
+        """The callbacks that these rows could repeat or correct, in `IntakePlan`'s order."""
         tasks = {"tasks": self.listed({key(row.task_id) for row in rows})}
         bodies = {"bodies": self.listed({_body_key(row.body) for row in rows})}
         # The queue is read first, so that a callback that moves to the history is not missed.
@@ -98,7 +98,7 @@ class Rows:
         ended = connection.execute(self._known_ended, tasks).all()
         return [*_oldest_first(ended), *_oldest_first(queued)]
 
-    def of_task(self, connection: Connection, task_id: str) -> list[Callback]:
+    def of_task(self, connection: Connection, task_id: str) -> list[StoredCallback]:
         queue, history, tasks = self._tables.queue, self._tables.history, key(task_id)
         queued = connection.execute(self.summaries.where(queue.c.task_key == tasks)).all()
         ended = connection.execute(self._ended.where(history.c.task_key == tasks)).all()
@@ -167,7 +167,7 @@ class Rows:
 
     # Writing.
 
-    def add(self, connection: Connection, callbacks: Sequence[Callback]) -> None:
+    def add(self, connection: Connection, callbacks: Sequence[StoredCallback]) -> None:
         """Put each callback in the queue or, if it has ended, in the history."""
         queued = [_for_queue(each) for each in callbacks if each.ended_at is None]
         ended = [_for_history(each) for each in callbacks if each.ended_at is not None]
@@ -189,7 +189,7 @@ class Rows:
 
 
 def callback_columns(table: Table, **own: ColumnElement[Any]) -> list[ColumnElement[Any]]:
-    """What to select for `Callback(*row)`. A field that the table lacks is None."""
+    """What to select for `StoredCallback(*row)`. A field that the table lacks is None."""
 
     def read(name: str) -> ColumnElement[Any]:
         if name not in table.c:
@@ -200,12 +200,12 @@ def callback_columns(table: Table, **own: ColumnElement[Any]) -> list[ColumnElem
             return seconds(table.c[name])
         return cast(table.c[name], Text if isinstance(table.c[name].type, Text) else BigInteger)
 
-    names = Callback.__struct_fields__
+    names = StoredCallback.__struct_fields__
     return [(own[name] if name in own else read(name)).label(f"its_{name}") for name in names]
 
 
-def from_first_format(row: Sequence[Any]) -> Callback:
-    notice = Callback(*row)
+def from_first_format(row: Sequence[Any]) -> StoredCallback:
+    notice = StoredCallback(*row)
     run = (notice.fields or {}).get("caller_run_id")
     notice.caller_run_id = storable(run) if isinstance(run, str) else None
     return notice
@@ -230,15 +230,15 @@ def text(value: ColumnElement[Any]) -> ColumnElement[str]:
     return cast(value, Text)
 
 
-def _oldest_first(rows: Iterable[Sequence[Any]]) -> list[Callback]:
-    return sorted(starmap(Callback, rows), key=lambda each: (each.created_at, each.id or 0))
+def _oldest_first(rows: Iterable[Sequence[Any]]) -> list[StoredCallback]:
+    return sorted(starmap(StoredCallback, rows), key=lambda each: (each.created_at, each.id or 0))
 
 
 def _body_key(business_body: str | None) -> int:
     return 0 if business_body is None else key(business_body)
 
 
-def _shared_columns(callback: Callback) -> dict[str, object]:
+def _shared_columns(callback: StoredCallback) -> dict[str, object]:
     return {
         "task_id": callback.task_id,
         "task_key": key(callback.task_id),
@@ -252,7 +252,7 @@ def _shared_columns(callback: Callback) -> dict[str, object]:
     }
 
 
-def _for_queue(callback: Callback) -> dict[str, object]:
+def _for_queue(callback: StoredCallback) -> dict[str, object]:
     return _shared_columns(callback) | {
         "url": callback.url,
         "token": callback.token,
@@ -263,7 +263,7 @@ def _for_queue(callback: Callback) -> dict[str, object]:
     }
 
 
-def _for_history(callback: Callback) -> dict[str, object]:
+def _for_history(callback: StoredCallback) -> dict[str, object]:
     """A notice's body is kept for a repair. A business body is not, since it may hold anything."""
     is_notice = callback.kind == "notice"
     return _shared_columns(callback) | {

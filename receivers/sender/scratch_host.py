@@ -16,8 +16,8 @@ from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.contract.story import Caller, CrashPoint
 from receivers.sender import delivery
 from receivers.sender.courier import Courier
-from receivers.sender.database import Database
-from receivers.sender.delivery import Poster, Reply
+from receivers.sender.database import OutboxDatabase
+from receivers.sender.delivery import Poster, ReceiverReply
 from receivers.sender.outbox import Outbox
 from receivers.sender.retries import Policy, Undelivered
 
@@ -45,7 +45,7 @@ def end_tasks(
                     token=caller.token,
                     caller_run_id=caller.caller_run_id,
                 )
-        database = Database(engine)
+        database = OutboxDatabase(engine)
         if crash and _work_until_killed(database, policy, crash):
             log(f"The courier was killed ({crash}).")
         _drain(database, Poster(policy))
@@ -59,11 +59,11 @@ def _engine(file: Path) -> Engine:
     return engine
 
 
-def _drain(database: Database, poster: Poster) -> None:
+def _drain(database: OutboxDatabase, poster: Poster) -> None:
     delivery.run(Courier(database, poster).deliver_all())
 
 
-def _work_until_killed(database: Database, policy: Policy, crash: CrashPoint) -> bool:
+def _work_until_killed(database: OutboxDatabase, policy: Policy, crash: CrashPoint) -> bool:
     """Work in a child process. False if it finished before it came to the point `crash`."""
     if child := os.fork():
         return os.WIFSIGNALED(os.waitpid(child, 0)[1])
@@ -81,7 +81,7 @@ class _DoomedPoster(Poster):
         super().__init__(policy)
         self._crash = crash
 
-    async def attempt(self, url: str, token: str, data: str) -> Reply:
+    async def attempt(self, url: str, token: str, data: str) -> ReceiverReply:
         later = asyncio.get_running_loop().call_later
         if self._crash == "during-send":
             later(_SECONDS_TO_SEND, _die)

@@ -8,18 +8,18 @@ from sqlalchemy import URL, ColumnElement, Delete, Engine, Update, func, select,
 
 from receivers.contract.notice import Ending
 from receivers.sender import heartbeat, rows, urls
-from receivers.sender.callback import Callback, key
-from receivers.sender.database import Database
-from receivers.sender.health import OVERDUE_SECONDS, Health
-from receivers.sender.intake import Plan, Row
+from receivers.sender.callback import StoredCallback, key
+from receivers.sender.database import OutboxDatabase
+from receivers.sender.health import OVERDUE_SECONDS, OutboxHealth
+from receivers.sender.intake import IntakePlan, Row
 from receivers.sender.notifier import storable
 from receivers.sender.queue import Queue
 from receivers.sender.tables import Now
 
 
-def open_outbox(database: str | URL | Engine, *, schema: str | None = None) -> "Store":
+def open_outbox(database: str | URL | Engine, *, schema: str | None = None) -> "OutboxStore":
     """Open an outbox that exists already. Raises `SetupError`, whose message is one line."""
-    store = Store(Database(database, schema))
+    store = OutboxStore(OutboxDatabase(database, schema))
     try:
         store.database.verify()
     except BaseException:
@@ -28,12 +28,12 @@ def open_outbox(database: str | URL | Engine, *, schema: str | None = None) -> "
     return store
 
 
-class Store:
+class OutboxStore:
     """Each method may raise `DatabaseTrouble`. None holds a lock while its caller works."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: OutboxDatabase) -> None:
         self.database, self._tables = database, database.tables
-        self._rows, self._queue = rows.Rows(database), Queue(database)
+        self._rows, self._queue = rows.RowStore(database), Queue(database)
 
     def __enter__(self) -> Self:
         return self
@@ -46,7 +46,7 @@ class Store:
 
     # Reading. Rows that no worker has taken in are shown as a worker would take them.
 
-    def undelivered(self) -> Iterator[Callback]:
+    def undelivered(self) -> Iterator[StoredCallback]:
         """A callback only moves towards the queue, so reading that last misses none."""
         old, queue = self._tables.first_format, self._tables.queue
         yield from map(rows.from_first_format, self._pages(self._rows.first_format, old.c.task_id))
@@ -54,10 +54,10 @@ class Store:
         for plan in self._plans():
             replaced |= plan.replaced
             yield from (each for each in plan.added if each.kind != "done")
-        queued = starmap(Callback, self._pages(self._rows.summaries, queue.c.id))
+        queued = starmap(StoredCallback, self._pages(self._rows.summaries, queue.c.id))
         yield from (each for each in queued if each.id not in replaced)
 
-    def of_task(self, task_id: str) -> list[Callback]:
+    def of_task(self, task_id: str) -> list[StoredCallback]:
         """All that the outbox knows of a task, the oldest first."""
         task_id, old = storable(task_id), self._tables.first_format
         with self.database.transaction(writes=False) as connection:
@@ -71,7 +71,7 @@ class Store:
             found += (c for c in self._rows.of_task(connection, task_id) if c.id not in replaced)
         return sorted(found, key=lambda callback: callback.created_at)
 
-    def health(self, overdue_after: float = OVERDUE_SECONDS) -> Health:
+    def health(self, overdue_after: float = OVERDUE_SECONDS) -> OutboxHealth:
         self.database.verify(is_primary=True)
         intake, queue, _, _, old = self._tables
         is_sent = intake.c.body.is_not(None) | intake.c.state.is_distinct_from("done")
@@ -94,17 +94,19 @@ class Store:
             ]
         pending, dead, overdue, ages = zip(*counts, strict=True)
         oldest = max((age for age in ages if age is not None), default=None)
-        found = Health(sum(pending), sum(dead), sum(overdue), oldest, heartbeat.read(self.database))
+        found = OutboxHealth(
+            sum(pending), sum(dead), sum(overdue), oldest, heartbeat.read(self.database)
+        )
         if found.alive:
             return found
         return found._replace(unrecorded_trouble=heartbeat.unrecorded_trouble(self.database))
 
-    def _plans(self, *conditions: ColumnElement[bool]) -> Iterator[Plan]:
+    def _plans(self, *conditions: ColumnElement[bool]) -> Iterator[IntakePlan]:
         further: list[ColumnElement[bool]] = []
         while True:
             with self.database.transaction(writes=False) as connection:
                 page, has_more = self._rows.intake_page(connection, *conditions, *further)
-                plan = Plan(self._rows.known(connection, page), rows.now(connection))
+                plan = IntakePlan(self._rows.known(connection, page), rows.now(connection))
             for row in page:
                 plan.take(row)
             yield plan

@@ -53,8 +53,8 @@ class Tables(NamedTuple):
 
 
 def define(metadata: MetaData) -> Tables:
-    def table(name: str, *parts: Any) -> Table:
-        return Table(name, metadata, *parts, keep_existing=True)
+    def table(name: str, *parts: Any, **options: Any) -> Table:
+        return Table(name, metadata, *parts, keep_existing=True, **options)
 
     # The host's whole interface. It has no constraint and no index that a value could break.
     intake = table(
@@ -77,6 +77,7 @@ def define(metadata: MetaData) -> Tables:
         Column("first_attempt_at", Double),
         Index("ix_callback_queue_task", "task_key"),
         Index("ix_callback_queue_due", "destination", "due_at"),
+        sqlite_autoincrement=True,  # Or a new callback could get the id that `drop` has chosen.
     )
     # The callbacks that were delivered, and the runs whose task was done.
     history = table(

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from receivers.audit.databases import Database
+from receivers.audit.databases import DatabaseSource
 from tests.audit.conftest import HOUR, execute, in_process
 from tests.conftest import POSTGRES, fresh_database
 from tests.helpers import eventually, free_port
@@ -25,14 +25,14 @@ def shared(tmp_path_factory):
 def test_a_database_mixes_with_files_and_its_text_stays_whole(audit, shared):
     summary = 'say "no",\r\n\\.\nt1,done,x\n\n任务 100% :x'
     query = f"""select 1 as other, '{summary}' as summary, state as "State", task_id from kept; /* 1 */ -- all"""
-    result = audit(Database(shared, query), [Database(shared, RUNS), "id,task_id,status\nr1,t1,open"])  # fmt: skip
+    result = audit(DatabaseSource(shared, query), [DatabaseSource(shared, RUNS), "id,task_id,status\nr1,t1,open"])  # fmt: skip
     assert result.found == LEFT_OPEN * 2
     assert (result.findings[0].summary, result.findings[0].source) == (summary, shared)
 
 
 def test_an_id_that_is_a_number_matches_its_text(audit, shared):
     runs = "select 9007199254740993 as id, 42.0 as task_id, 'open' as status"
-    result = audit("task_id,state\n42,failed\n", Database(shared, runs))
+    result = audit("task_id,state\n42,failed\n", DatabaseSource(shared, runs))
     assert result.found == [("left_open", "9007199254740993", "42")]
 
 
@@ -48,20 +48,20 @@ def test_an_id_that_is_a_number_matches_its_text(audit, shared):
     ],
 )
 def test_a_query_changes_nothing(refusal, shared, tmp_path, query):
-    assert "cannot be read" in refusal(Database(shared, query.format(folder=tmp_path)))
+    assert "cannot be read" in refusal(DatabaseSource(shared, query.format(folder=tmp_path)))
     assert execute(shared, "select * from kept") == [("t1", "failed")]
     assert not (tmp_path / "copy.db").exists()
 
 
 def test_a_wrong_query_is_named(refusal, shared):
-    assert "nowhere" in refusal(Database(shared, "select * from nowhere"))
-    assert 'no column "state"' in refusal(Database(shared, "select task_id from kept"))
-    assert "more than one column" in refusal(Database(shared, "select *, state from kept"))
-    assert "has no tasks" in refusal(Database(shared, "select * from kept where 1 = 0"))
+    assert "nowhere" in refusal(DatabaseSource(shared, "select * from nowhere"))
+    assert 'no column "state"' in refusal(DatabaseSource(shared, "select task_id from kept"))
+    assert "more than one column" in refusal(DatabaseSource(shared, "select *, state from kept"))
+    assert "has no tasks" in refusal(DatabaseSource(shared, "select * from kept where 1 = 0"))
 
 
 def test_a_missing_sqlite_file_is_not_created(refusal, tmp_path):
-    assert "unable to open" in refusal(Database(f"sqlite:///{tmp_path}/none.db", TASKS))
+    assert "unable to open" in refusal(DatabaseSource(f"sqlite:///{tmp_path}/none.db", TASKS))
     assert not (tmp_path / "none.db").exists()
 
 
@@ -84,13 +84,13 @@ def test_no_password_is_shown(url):
 def test_the_runs_are_read_first_and_a_task_that_ends_meanwhile_is_not_judged(audit, tmp_path):
     execute(url := f"sqlite:///{tmp_path}/live.db", "create table tasks (task_id, state, ended_at)")
 
-    class RunsThenAnEnd(Database):
+    class RunsThenAnEnd(DatabaseSource):
         def read(self, *arguments):
             loaded = super().read(*arguments)
             execute(url, f"insert into tasks {TASKS}, strftime('%Y-%m-%dT%H:%M:%fZ')")
             return loaded
 
-    result = audit(Database(url, "select * from tasks"), RunsThenAnEnd(url, RUNS))
+    result = audit(DatabaseSource(url, "select * from tasks"), RunsThenAnEnd(url, RUNS))
     assert (result.found, result.recent) == ([], 1)
 
 
@@ -106,14 +106,18 @@ def test_any_settings_and_types_of_postgresql(audit, refusal, database):
         f"alter database {name} set TimeZone = 'Asia/Kolkata'",
         f"alter database {name} set client_encoding = 'LATIN1'",
     )
-    runs = Database(database, "select 7::bigint id, task_id, 'open'::char(9) status from tasks")
-    [found] = audit(Database(database, "select * from tasks"), runs, grace=1).findings
+    runs = DatabaseSource(
+        database, "select 7::bigint id, task_id, 'open'::char(9) status from tasks"
+    )
+    [found] = audit(DatabaseSource(database, "select * from tasks"), runs, grace=1).findings
     assert found[:6] == ("left_open", "7", task_id, "failed", "open", "2026-05-06T10:00:00Z")
     assert found.summary == "任务"
 
     local = "select task_id, state, localtimestamp - interval '5.5 hours' ended_at from tasks"
-    assert "--timezone" in refusal(Database(database, local), runs, grace=HOUR)
-    [found] = audit(Database(database, local), runs, grace=HOUR, timezone="Asia/Kolkata").findings
+    assert "--timezone" in refusal(DatabaseSource(database, local), runs, grace=HOUR)
+    [found] = audit(
+        DatabaseSource(database, local), runs, grace=HOUR, timezone="Asia/Kolkata"
+    ).findings
     assert found.age_seconds == pytest.approx(5.5 * HOUR, abs=300)
 
 
@@ -125,16 +129,16 @@ def test_a_function_cannot_write_and_a_policy_cannot_hide_rows(audit, refusal, s
         "create table guarded as select * from kept",
         "alter table guarded enable row level security",
     )
-    assert "read-only" in refusal(Database(shared, f"{TASKS}, nextval('numbers')"))
+    assert "read-only" in refusal(DatabaseSource(shared, f"{TASKS}, nextval('numbers')"))
     reader = f"{shared}?options=-c%20role%3Dpg_read_all_data"
     query = f"{TASKS} union all table guarded"
-    assert "row-level security" in refusal(Database(reader, query))
+    assert "row-level security" in refusal(DatabaseSource(reader, query))
 
     execute(shared, f"alter database {shared.rpartition('/')[2]} set row_security = on")
-    assert "row-level security" in refusal(Database(reader, query))
-    assert audit(Database(f"{reader}%20-crow_security%3Don", query)).tasks == 1
+    assert "row-level security" in refusal(DatabaseSource(reader, query))
+    assert audit(DatabaseSource(f"{reader}%20-crow_security%3Don", query)).tasks == 1
     monkeypatch.setenv("PGOPTIONS", "-c role=pg_read_all_data -c row_security=on")
-    assert "row-level security" in refusal(Database(shared, query))
+    assert "row-level security" in refusal(DatabaseSource(shared, query))
 
 
 MANY = "select 't' || n task_id, 'failed' state, {} summary from generate_series(1, 20000) n"
@@ -142,13 +146,15 @@ MANY = "select 't' || n task_id, 'failed' state, {} summary from generate_series
 
 @postgres_only
 def test_the_error_of_a_query_quotes_no_cell(refusal, shared):
-    message = refusal(Database(shared, "select * from kept where (state || '-s3cret')::int > 0"))
+    message = refusal(
+        DatabaseSource(shared, "select * from kept where (state || '-s3cret')::int > 0")
+    )
     assert "type integer" in message and "s3cret" not in message
 
 
 @postgres_only
 def test_a_query_that_fails_half_way_is_no_verdict(refusal, shared):
-    assert "division by zero" in refusal(Database(shared, MANY.format("1 / (19000 - n)")))
+    assert "division by zero" in refusal(DatabaseSource(shared, MANY.format("1 / (19000 - n)")))
 
 
 @postgres_only
@@ -158,5 +164,5 @@ def test_a_connection_that_breaks_half_way_is_no_verdict(refusal, shared):
     breaker = threading.Thread(target=eventually, args=[lambda: execute(shared, end)])
     breaker.start()
     query = MANY.format("case when n = 19000 then pg_sleep(60)::text end")
-    assert "cannot be read" in refusal(Database(shared, query))
+    assert "cannot be read" in refusal(DatabaseSource(shared, query))
     breaker.join()

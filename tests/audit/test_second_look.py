@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from receivers.audit.databases import Database
+from receivers.audit.databases import DatabaseSource
 from tests.audit.conftest import HOUR, ago, execute, in_process
 
 TASKS, RUNS = "select * from tasks", "select * from runs"
@@ -82,7 +82,7 @@ def test_the_audit_waits_only_for_a_finding_that_may_be_new(audit, system, wait,
         (word, ago(age) if age else "") for word, age in (task, run)
     )
     tasks = f"task_id,state,ended_at\nt1,{state},{ended_at}\n"
-    runs = Database(
+    runs = DatabaseSource(
         system, f"select 'r1' id, 't1' task_id, '{status}' status, '{created_at}' created_at"
     )
     assert len(audit(tasks, runs).found) == (status != "failed")
@@ -92,7 +92,9 @@ def test_the_audit_waits_only_for_a_finding_that_may_be_new(audit, system, wait,
 def test_files_and_known_findings_need_no_wait(audit, system, wait):
     assert audit().found
     execute(system, "update runs set status = 'open'", f"update tasks set ended_at = '{ago(1)}'")
-    assert audit(Database(system, TASKS), Database(system, RUNS), known=["r0"]).known == 1
+    assert (
+        audit(DatabaseSource(system, TASKS), DatabaseSource(system, RUNS), known=["r0"]).known == 1
+    )
     wait.assert_not_called()
 
 
@@ -101,7 +103,7 @@ def test_a_finding_that_passes_needs_no_time_zone(audit, system, wait):
         system, "update runs set status = 'open'", f"update tasks set ended_at = '{ago(1)[:19]}'"
     )
     wait.side_effect = lambda _: execute(system, "update runs set status = 'done'")
-    result = audit(Database(system, TASKS), Database(system, RUNS), grace=600)
+    result = audit(DatabaseSource(system, TASKS), DatabaseSource(system, RUNS), grace=600)
     assert result.found == [] and "again after 10 s.\nLeft out 1 finding" in result.text
 
 
@@ -110,6 +112,6 @@ def test_a_pipe_beside_a_live_source_is_read_once(audit, system, wait, tmp_path)
     reader, writer = os.pipe()
     os.write(writer, b"task_id,state\nt0,failed\n")
     os.close(writer)
-    result = audit(tmp_path / f"/dev/fd/{reader}", Database(system, RUNS))
+    result = audit(tmp_path / f"/dev/fd/{reader}", DatabaseSource(system, RUNS))
     os.close(reader)
     assert result.found == [("left_open", "r0", "t0")] and wait.called

@@ -14,7 +14,7 @@ from receivers.cli.outbox import outbox
 from receivers.sender import database as database_module
 from receivers.sender import rows
 from receivers.sender.heartbeat import Heartbeat
-from receivers.sender.queue import Outcome
+from receivers.sender.queue import AttemptResult
 from tests.helpers import RECEIVERS, eventually, free_port
 from tests.sender.hosts import TOKEN, answer, row
 
@@ -43,7 +43,10 @@ def filled(host, queue):
         queue.take_in_all()
         claims = queue.exchange([], {f"{name}.example:443": 2}, 60)[1]
         first, second = sorted((each.callback for each in claims), key=lambda each: each.task_id)
-        outcomes = [Outcome(first, False, 422, "422 No"), Outcome(second, False, 503, "503", 3600)]
+        outcomes = [
+            AttemptResult(first, False, 422, "422 No"),
+            AttemptResult(second, False, 503, "503", 3600),
+        ]
         queue.exchange(outcomes, {}, 60)
     return host
 

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from receivers.sender import Policy, SetupError, courier, intake, rows, work
-from receivers.sender.queue import Outcome
+from receivers.sender.queue import AttemptResult
 from tests.helpers import eventually
 from tests.sender.hosts import QUICK, TOKEN, answer, failed, hang_up, many, row, unresponsive
 
@@ -92,7 +92,7 @@ def test_a_notice_waits_for_runner_status_but_not_for_ever(host, receiver, monke
     assert said == [("ends", "success"), ("hangs", "unknown")]
 
 
-def test_a_result_is_retried_and_never_cut(host, receiver):
+def test_a_result_is_retried_and_never_cut(host, receiver, caplog):
     mai, body = receiver(answer(503), answer(200)), f'{{ "n": 1.50, "text": "{"失败" * 400_000}" }}'
     host.insert(row(url=mai.url, state=None, body=body), row("task_2", mai.url, body="[]"))
     with host.working():
@@ -100,6 +100,7 @@ def test_a_result_is_retried_and_never_cut(host, receiver):
     assert [request.body for request in mai.requests] == [body.encode()] * 2
     assert (kept.kind, kept.body) == ("business", "")
     assert [each.task_id for each in host.dead()] == ["task_2"]
+    assert "of task_2 for 127.0.0.1" in caplog.text and "not a JSON object" in caplog.text
 
 
 def test_a_huge_summary_is_not_read_whole_and_no_part_of_a_token_is_left(host, queue):
@@ -114,7 +115,7 @@ def test_a_huge_summary_is_not_read_whole_and_no_part_of_a_token_is_left(host, q
 
 def test_large_bodies_are_taken_a_few_at_a_time(host, queue):
     host.fail("http://mai.example/", *many(12), body=f'{{"a": "{"x" * 1_000_000}"}}')
-    assert queue.take_in() == (3, True)
+    assert queue.take_in()[:2] == (3, True)
     queue.take_in_all()
     assert len(queue.exchange([], {"mai.example:80": 100}, 60)[1]) == 4
 
@@ -215,7 +216,10 @@ def test_a_lease_runs_out_and_then_its_holder_changes_nothing(host, queue):
     host.pass_time(30)
     _, [second] = queue.exchange([], wanted, 60)
     for is_delivered in (False, True):
-        assert queue.exchange([Outcome(first.callback, is_delivered, 0, "")], {}, 60) == ([], [])
+        assert queue.exchange([AttemptResult(first.callback, is_delivered, 0, "")], {}, 60) == (
+            [],
+            [],
+        )
     assert [each.lease for each in host.rows()] == [second.callback.lease]
 
 

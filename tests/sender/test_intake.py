@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from receivers.sender.intake import Plan, Row
+from receivers.sender.intake import IntakePlan, Row
 from tests.sender.hosts import TOKEN
 
 NOW, URL, OTHER_URL = 1000, "http://mai.example/runs/1?sig=1", "http://mai.example/runs/2"
@@ -18,7 +18,7 @@ EACH_STATE = pytest.mark.parametrize("state", ["pending", "dead", "delivered"])
 
 
 def plan(*rows, known=()):
-    made = Plan(known, NOW)
+    made = IntakePlan(known, NOW)
     assert all(made.take(row) for row in rows)
     return made
 
@@ -124,7 +124,7 @@ class TestOneRun:
         assert (notice.url, notice.token, notice.state) == (URL, TOKEN, "pending")
 
     def test_a_row_waits_only_for_the_lock_on_its_own_run(self):
-        made = Plan([stored("pending")], NOW)
+        made = IntakePlan([stored("pending")], NOW)
         assert not made.take(LATER, locked={7})
         assert made.take(LATER._replace(caller_run_id="gwr_2"), locked={7})
 
@@ -200,7 +200,7 @@ class TestRepair:
     @EACH_STATE
     @pytest.mark.parametrize("first_run", ["gwr_1", ""])
     def test_it_sends_the_first_diagnostics_to_the_current_address(self, state, first_run):
-        made = Plan([stored(state, FIRST._replace(caller_run_id=first_run))], NOW)
+        made = IntakePlan([stored(state, FIRST._replace(caller_run_id=first_run))], NOW)
         notice = made.repair(self.AUDITED)
         assert (notice.url, notice.token, notice.due_at) == (OTHER_URL, "current-token", NOW)
         assert (notice.fields["state"], notice.fields["terminal_summary"]) == ("cancelled", "first")
@@ -208,13 +208,13 @@ class TestRepair:
 
     @pytest.mark.parametrize("audits_run", ["", "another_id"])
     def test_the_url_finds_a_run_that_the_audit_cannot_name(self, audits_run):
-        made = Plan([stored("dead")], NOW)
+        made = IntakePlan([stored("dead")], NOW)
         notice = made.repair(self.AUDITED._replace(url=URL, caller_run_id=audits_run))
         assert made.replaced == {7} and notice.fields["terminal_summary"] == "first"
 
     @pytest.mark.parametrize("known", [[], [stored("delivered", FIRST._replace(state="done"))]])
     def test_it_sends_a_notice_that_the_outbox_never_had(self, known):
-        notice = Plan(known, NOW).repair(self.AUDITED)
+        notice = IntakePlan(known, NOW).repair(self.AUDITED)
         assert (notice.due_at, notice.fields["terminal_summary"]) == (NOW, "x")
 
 

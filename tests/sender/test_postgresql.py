@@ -14,7 +14,7 @@ from sqlalchemy import create_engine, event, make_url
 
 from receivers.sender import SetupError, courier, open_outbox, work
 from receivers.sender import database as database_module
-from receivers.sender.queue import Outcome, Queue
+from receivers.sender.queue import AttemptResult, Queue
 from receivers.support.processes import process_group
 from tests.conftest import POSTGRES
 from tests.helpers import RECEIVERS, cli, eventually, invoke, request
@@ -96,7 +96,7 @@ class TestLockedRows:
         host.fail(TO["url"], "free", "locked")
         queue.take_in_all()
         outcomes = [
-            Outcome(each.callback, True, 200, "") for each in queue.exchange([], MAI, 60)[1]
+            AttemptResult(each.callback, True, 200, "") for each in queue.exchange([], MAI, 60)[1]
         ]
         with uncommitted(host, "SELECT FROM callback_queue WHERE task_id = 'locked' FOR UPDATE"):
             later, _ = queue.exchange(outcomes, MAI, 60)
@@ -235,13 +235,19 @@ def test_a_worker_reads_no_backlog_whatever_the_statistics_say(host, analysed_wi
             for moment in ("before_cursor_execute", "after_cursor_execute"):
                 event.listen(connection.engine, moment, count_rows_read)
         queue = Queue(store.database)
-        assert queue.take_in() == (500, True) and queue.destinations()["mai.example:80"] < 0
+        assert queue.take_in()[:2] == (500, True) and queue.destinations()["mai.example:80"] < 0
         first, second, *others = (
             each.callback for each in queue.exchange([], {"mai.example:80": 100}, 60)[1]
         )
-        outcomes = [Outcome(each, True, 200, "") for each in others]
+        outcomes = [AttemptResult(each, True, 200, "") for each in others]
         queue.exchange(
-            [*outcomes, Outcome(first, False, 503, "", 1), Outcome(second, False, 422, "")], MAI, 60
+            [
+                *outcomes,
+                AttemptResult(first, False, 503, "", 1),
+                AttemptResult(second, False, 422, ""),
+            ],
+            MAI,
+            60,
         )
         queue.tidy()
     assert 500 <= max(map(operator.sub, readings[1::2], readings[::2])) < 1500

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from receivers.contract.rules import DIAGNOSTIC_FIELDS
 from receivers.sender import Policy, courier, urls
 from receivers.sender.connections import MOST_OPEN
-from receivers.sender.health import Health
+from receivers.sender.health import OutboxHealth
 from receivers.sender.heartbeat import Worker
 from receivers.sender.notifier import encode, is_due, notice
 from receivers.sender.retries import DEFAULT_POLICY, Undelivered, next_wait, read_retry_after
@@ -221,5 +221,5 @@ WORKING, FAILING = Worker("a", 1, True, "long ago"), Worker("b", 1, False, "disk
     ],
 )
 def test_what_needs_attention(facts, problem):
-    problems = Health(1, 0, 0, 70, [WORKING])._replace(**facts).problems
+    problems = OutboxHealth(1, 0, 0, 70, [WORKING])._replace(**facts).problems
     assert [problem in each for each in problems] == ([True] if problem else [])

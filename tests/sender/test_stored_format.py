@@ -127,3 +127,21 @@ def test_every_notice_of_the_first_format_survives(host, receiver, upgrade):
         assert request.target == f"/{request.task_id}?sig=a%2Fb"
         assert request.headers["Authorization"] == f"Bearer token-of-{request.task_id}"
         assert request.json["terminal_summary"] == "磁盘已满"
+
+
+def test_the_second_format_opens_whole(host, receiver):
+    mai = receiver()
+    restore(host, 2)
+    assert differences(host) == []
+    for table in (host.tables.intake, host.tables.queue):
+        url = func.replace(table.c.url, "http://127.0.0.1:1", mai.url)
+        host.execute(table.update().values(url=url))
+
+    [delivered] = json.loads(outbox(host, "show", "delivered", "--json").stdout)
+    assert (delivered["state"], delivered["last_reply"]) == ("delivered", "200 OK")
+    assert "no notice was due" in outbox(host, "show", "done").stdout
+    with host.working():
+        eventually(lambda: len(mai.requests) == 4 and len(host.rows()) == 1)
+    assert sorted(mai.task_ids) == ["held", "new", "result", "retried"]
+    for request in mai.requests:
+        assert request.headers["Authorization"] == f"Bearer token-of-{request.task_id}"
