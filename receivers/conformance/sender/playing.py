@@ -1,5 +1,7 @@
 """Play one listed case: its task, and any other tasks that its scenario asks for."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from msgspec import structs
@@ -70,17 +72,32 @@ def _leave_notices_waiting(harness: Harness, tasks: OpenTasks, own: TaskSetup) -
     first = tasks.start(waiting)
     if not first.await_first_attempt():
         return False
-    for number in range(2, count + 1):
-        # The 503s have shown that the notices are being tried. Now connections fail too.
-        if number == count and is_down:
-            first.routes[0].refuse_connections(_UNTIL_THE_CASE_ENDS)
-        tasks.start(waiting).await_hand_over()
+    _hand_over(harness, tasks, [waiting] * (count - 2))
+    # The 503s have shown that the notices are being tried. Now connections fail too.
+    if is_down:
+        first.routes[0].refuse_connections(_UNTIL_THE_CASE_ENDS)
+    _hand_over(harness, tasks, [waiting])
     # When a later task has run, those tasks have left the platform's job queue. From then on,
     # only their notices can hold up the case's own.
     tasks.start(replace(own, scenario=_SUCCEEDS)).await_agent_callbacks()
     for task in tasks.started:
         task.is_judged = False
     return True
+
+
+def _hand_over(harness: Harness, tasks: OpenTasks, setups: list[TaskSetup]) -> None:
+    """Start these tasks, as many at once as --jobs allows."""
+    jobs = harness.scheduler.jobs
+
+    def hand_over(setup: TaskSetup) -> None:
+        try:
+            tasks.start(setup).await_hand_over()
+        finally:
+            jobs.leave(threading.current_thread())
+
+    jobs.leave(threading.current_thread())
+    with ThreadPoolExecutor(jobs.count) as pool:
+        list(pool.map(hand_over, setups))
 
 
 def _result(tasks: list[Task], scenario: SenderScenario) -> tuple[Task, Result]:

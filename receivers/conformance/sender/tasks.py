@@ -110,8 +110,8 @@ class OpenTasks(AbstractContextManager["OpenTasks"]):
 
         document = jsontext.dumps(script).encode()
         process = stack.enter_context(harness.adapter.start(document, on_exit=changed.set))
-        self.started.append(Task(harness, client, routes, process, holder))
-        return self.started[-1]
+        self.started.append(task := Task(harness, client, routes, process, holder))
+        return task
 
     def _route(
         self,
