@@ -46,7 +46,7 @@ RUNNER_STATUSES = {
 JOB_ENDS = (*RUNNER_STATUSES, "job.lost")
 
 
-class Step(NamedTuple):
+class TaskEvent(NamedTuple):
     """One event in a task's life. `callback` is the business callback that the agent posts."""
 
     event: EventName
@@ -59,7 +59,7 @@ class Prediction(NamedTuple):
     """Where a story leads, if the sender and the receiver both keep the contract."""
 
     state: TaskState
-    ended_by: Step
+    ended_by: TaskEvent
     runner_status: str | None  # None if no job reported its end.
     due_by: tuple[str, ...]  # The rules that a missing notice would break. Empty if none is due.
     status: Status  # The run's, once every callback has arrived.
@@ -74,7 +74,7 @@ def ends_task(event: EventName) -> bool:
     return event in ENDS_TASK_AS
 
 
-def predict(story: Iterable[Step], profile: Profile) -> Prediction:
+def predict(story: Iterable[TaskEvent], profile: Profile) -> Prediction:
     """Fold a story's events, and the profile's state rules, into the story's outcome."""
     status, ended_by, runner_status, agent_posted = INITIAL_STATUS, None, None, False
     for step in story:

@@ -2,18 +2,22 @@
 
 import pytest
 
-from receivers.contract.lifecycle import Step, predict
+from receivers.contract.lifecycle import TaskEvent, predict
 from tests.helpers import PROFILES
 
-FAIL = Step("transition.fail", actor="agent")
-CANCEL = Step("transition.cancel", actor="user")
-COMPLETE = Step("transition.complete", actor="agent")
-EXIT_0, EXIT_1, KILLED = Step("job.succeeded"), Step("job.failed"), Step("job.cancelled")
+FAIL = TaskEvent("transition.fail", actor="agent")
+CANCEL = TaskEvent("transition.cancel", actor="user")
+COMPLETE = TaskEvent("transition.complete", actor="agent")
+EXIT_0, EXIT_1, KILLED = (
+    TaskEvent("job.succeeded"),
+    TaskEvent("job.failed"),
+    TaskEvent("job.cancelled"),
+)
 STATE, SUPPRESS = "send-on-task-state", "never-suppress"
 
 
 def posts(callback):
-    return Step("agent.callback", callback)
+    return TaskEvent("agent.callback", callback)
 
 
 # fmt: off
@@ -23,7 +27,7 @@ WRITTEN_OUT = [
     ("mb", [FAIL, EXIT_1], "failed", "transition.fail", "failed", (SUPPRESS,), "failed"),
     ("mb", [EXIT_0], "failed", "job.succeeded", "success", (STATE,), "failed"),
     ("mb", [KILLED], "cancelled", "job.cancelled", "cancelled", (STATE,), "failed"),
-    ("mb", [Step("job.lost")], "failed", "job.lost", None, (STATE,), "failed"),
+    ("mb", [TaskEvent("job.lost")], "failed", "job.lost", None, (STATE,), "failed"),
     ("mai", [CANCEL], "cancelled", "transition.cancel", None, (STATE,), "failed"),
     ("mb", [COMPLETE, EXIT_1], "done", "transition.complete", "failed", (), "running"),
     ("mb", [COMPLETE, CANCEL, KILLED], "done", "transition.complete", "cancelled", (), "running"),
@@ -31,7 +35,7 @@ WRITTEN_OUT = [
     ("mai", [posts("delivery_update"), COMPLETE, EXIT_0], "done", "transition.complete", "success", (), "partial"),
     ("mai", [posts("delivery_update"), EXIT_1], "failed", "job.failed", "failed", (SUPPRESS,), "failed"),
     ("mb", [posts("result"), CANCEL, KILLED], "cancelled", "transition.cancel", "cancelled", (SUPPRESS,), "done"),
-    ("mb", [Step("job.retried"), Step("child.failed"), posts("result"), COMPLETE, EXIT_0], "done", "transition.complete", "success", (), "done"),
+    ("mb", [TaskEvent("job.retried"), TaskEvent("child.failed"), posts("result"), COMPLETE, EXIT_0], "done", "transition.complete", "success", (), "done"),
 ]
 # fmt: on
 
@@ -45,4 +49,4 @@ def test_the_model_predicts_what_the_contract_says(row):
 
 def test_a_story_must_end_its_task():
     with pytest.raises(ValueError, match="ends the task"):
-        predict([Step("job.retried")], PROFILES["mb"])
+        predict([TaskEvent("job.retried")], PROFILES["mb"])

@@ -12,7 +12,7 @@ from typing import Any
 
 from receivers.conformance.receiver import texts
 from receivers.conformance.receiver.requests import marks
-from receivers.conformance.receiver.steps import Step
+from receivers.conformance.receiver.steps import ResolvedStep
 from receivers.conformance.receiver.trace import (
     FIELDS,
     GONE,
@@ -80,7 +80,7 @@ def _without_echoes(trace: Trace, found: list[list[Finding]]) -> list[list[Findi
     """
     broken = {finding.clause.id for findings in found for finding in findings}
 
-    def is_echo(finding: Finding, step: Step) -> bool:
+    def is_echo(finding: Finding, step: ResolvedStep) -> bool:
         if finding.clause.id == "letter-case":
             return ("task-id" if step.written.token == "own" else "token") in broken
         return finding.clause.id == "closed-runs-too" and step.clause.id in broken
@@ -91,7 +91,7 @@ def _without_echoes(trace: Trace, found: list[list[Finding]]) -> list[list[Findi
     ]
 
 
-def _fitted(exchange: Exchange, run: OpenedRun) -> Step:
+def _fitted(exchange: Exchange, run: OpenedRun) -> ResolvedStep:
     """The step, with a looser expectation where this receiver's ids or URLs allow one."""
     step, written = exchange.step, exchange.step.written
     if written.http_status is not None or not step.is_refusal:
@@ -359,7 +359,7 @@ def _unrecorded(profile: Profile, exchange: Exchange, what: str) -> Finding:
     return Finding("events", clause, happened)
 
 
-def _late_clause(profile: Profile, step: Step) -> Clause:
+def _late_clause(profile: Profile, step: ResolvedStep) -> Clause:
     return profile.clauses()[profile.moves["failed", step.callback].rule.id]
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 
 import urllib3
 
-from receivers.conformance.receiver.steps import Step
+from receivers.conformance.receiver.steps import ResolvedStep
 from receivers.conformance.receiver.trace import CallbackPost, Delivery
 from receivers.support import transport
 
@@ -35,7 +35,7 @@ def call(
 
 
 def deliver(
-    step: Step,
+    step: ResolvedStep,
     request: CallbackPost,
     timeout: float,
     sleep: Callable[[float], None] = time.sleep,
@@ -64,7 +64,10 @@ def deliver(
 
 
 def _attempt(
-    step: Step, request: CallbackPost, timeout: float, kept: urllib3.PoolManager | None = None
+    step: ResolvedStep,
+    request: CallbackPost,
+    timeout: float,
+    kept: urllib3.PoolManager | None = None,
 ) -> tuple[Delivery, str]:
     """The delivery, and its reply's Retry-After."""
     written, headers = step.written, transport.headers(None)

@@ -15,7 +15,7 @@ from receivers.conformance.receiver.control import CaseError, Control, Driver, K
 from receivers.conformance.receiver.day import playing as busy_day
 from receivers.conformance.receiver.scenario import ReceiverScenario
 from receivers.conformance.receiver.scheduling import Scheduler, result_of
-from receivers.conformance.receiver.subject import Receiver
+from receivers.conformance.receiver.subject import Subject
 from receivers.conformance.results import HarnessError, NotChecked, Result
 from receivers.contract import receiver_rules
 from receivers.contract.profile import Profile
@@ -72,7 +72,7 @@ def plan(profiles: Mapping[str, Profile], setup: Setup) -> Iterator[Plan]:
         # Profiles that were not chosen are listed too, since a known-failing file may name them.
         for profile in profiles.values():
             scheduler = schedulers[profile.name]
-            receiver = Receiver(
+            receiver = Subject(
                 profile, url, control, setup.timeout, setup.settle, setup.restart, scheduler
             )
             if not setup.folder:  # It comes first, so that the other cases fill its last wait.
@@ -107,7 +107,7 @@ def _tokens(control: Control, setup: Setup) -> dict[str, str]:
     return {token: owner for token, owner in tokens.items() if token != setup.admin_token}
 
 
-def _guarded(receiver: Receiver, play: Callable[[], Result]) -> Result:
+def _guarded(receiver: Subject, play: Callable[[], Result]) -> Result:
     try:
         return play()
     except (CaseError, HarnessError) as error:
@@ -139,21 +139,21 @@ def _control(url: str, setup: Setup) -> Control:
     return Routes(url, setup.admin_token, setup.timeout)
 
 
-def _busy_day(receiver: Receiver, seed: int) -> Case:
+def _busy_day(receiver: Subject, seed: int) -> Case:
     title = "Many runs at once, with repeats and each other's tokens, all end right"
     play = partial(_guarded, receiver, partial(busy_day.play, receiver, seed))
     restarts = bool(receiver.restart_commands)
     return Case(receiver.profile.name, "busy-day", title, play, is_seeded=True, restarts=restarts)
 
 
-def _written(receiver: Receiver, name: str, title: str, scripts: Sequence[steps.RunScript]) -> Case:
+def _written(receiver: Subject, name: str, title: str, scripts: Sequence[steps.RunScript]) -> Case:
     restarts = any(script.restarts for script in scripts)
     left_out = _NO_RESTART if restarts and not receiver.restart_commands else None
     play = partial(_guarded, receiver, partial(playing.play, receiver, scripts))
     return Case(receiver.profile.name, name, title, play, left_out, restarts=restarts)
 
 
-def _generated(receiver: Receiver, left_out: NotChecked | None) -> Iterator[Case]:
+def _generated(receiver: Subject, left_out: NotChecked | None) -> Iterator[Case]:
     def play(each: ReceiverScenario) -> Result:
         scripts = steps.scripts(each, receiver.profile)
         return _guarded(receiver, partial(playing.play, receiver, scripts))

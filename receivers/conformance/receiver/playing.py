@@ -15,8 +15,8 @@ from itertools import cycle
 from receivers.conformance.progress import waiting_for
 from receivers.conformance.receiver import judging, report, requests, steps
 from receivers.conformance.receiver.control import CaseError
-from receivers.conformance.receiver.steps import RunScript, Step
-from receivers.conformance.receiver.subject import BETWEEN_READS, Receiver
+from receivers.conformance.receiver.steps import ResolvedStep, RunScript
+from receivers.conformance.receiver.subject import BETWEEN_READS, Subject
 from receivers.conformance.receiver.trace import (
     CallbackPost,
     Delivery,
@@ -45,14 +45,14 @@ _THREADS_READY = 0.005
 _BETWEEN_READS_IN_RACE = 0.003
 
 
-def play(receiver: Receiver, scripts: Sequence[RunScript]) -> Result:
+def play(receiver: Subject, scripts: Sequence[RunScript]) -> Result:
     return report.result_of(Player(receiver, scripts).play(), receiver.control.secrets)
 
 
 class Player:
     """Plays one case."""
 
-    def __init__(self, receiver: Receiver, scripts: Sequence[RunScript]) -> None:
+    def __init__(self, receiver: Subject, scripts: Sequence[RunScript]) -> None:
         self._receiver, self._scripts = receiver, scripts
         self._trace = Trace(receiver.profile)
         # A restart, or a second run of its task, could disturb the last read of an earlier run. So
@@ -77,7 +77,7 @@ class Player:
         self._read_at_deadline(self._trace.runs[count:])
         return self._trace
 
-    def _can_send(self, step: Step) -> bool:
+    def _can_send(self, step: ResolvedStep) -> bool:
         """False, with a note that says why, if the receiver cannot take this callback at all."""
         receiver = self._receiver
         if not receiver.has_url_for(step.callback):
@@ -107,7 +107,7 @@ class Player:
             if any(each.harm == "wrong" for each in judging.of_race(self._receiver.profile, race)):
                 return
 
-    def _take_steps(self, steps: Sequence[Step], *, more_follows: bool) -> RunTrace | None:
+    def _take_steps(self, steps: Sequence[ResolvedStep], *, more_follows: bool) -> RunTrace | None:
         """The run after its last step, or None if no run can be brought that far."""
         has_others = any(step.written.needs_other_runs for step in steps)
         opened = None
@@ -151,7 +151,7 @@ class Player:
         self._copies, self._last_copy = 0, {}
         return run
 
-    def _request(self, run: RunTrace, step: Step, *, first_copy: int = 1) -> CallbackPost:
+    def _request(self, run: RunTrace, step: ResolvedStep, *, first_copy: int = 1) -> CallbackPost:
         """The next request. Copy 1 is the plain sample, and each later one carries its number."""
         receiver, callback = self._receiver, step.callback
         if not (step.written.repeat and callback in self._last_copy):
@@ -169,7 +169,7 @@ class Player:
         receiver.control.secrets.hide(request.token)  # A near miss shows most of the real token.
         return request
 
-    def _take(self, run: RunTrace, step: Step, *, waits: bool = True) -> bool:
+    def _take(self, run: RunTrace, step: ResolvedStep, *, waits: bool = True) -> bool:
         """Send a step's callback. False if the run is no longer where the next step needs it."""
         receiver, written = self._receiver, step.written
         others = run.others if written.needs_other_runs else []
@@ -228,7 +228,7 @@ class Player:
             if last.others_before:
                 last.others_now = list(map(receiver.read, run.others))
 
-    def _send_to_separate_runs(self, steps: Sequence[Step]) -> None:
+    def _send_to_separate_runs(self, steps: Sequence[ResolvedStep]) -> None:
         receiver, runs, bodies = self._receiver, [], []
         for number, step in enumerate(steps):
             runs.append(self._new_run(has_others=False, is_compared=not step.closes))
@@ -239,7 +239,7 @@ class Player:
         for run, delivery in zip(runs, deliveries, strict=True):
             run.exchanges.append(Exchange([delivery], run.now, [receiver.read(run.run)]))
 
-    def _race(self, run: RunTrace, racers: Sequence[Step], number: int) -> Exchange:
+    def _race(self, run: RunTrace, racers: Sequence[ResolvedStep], number: int) -> Exchange:
         """Send the callbacks at once, and read the run while they are on their way."""
         receiver = self._receiver
         entries = [(step, self._request(run, step, first_copy=2)) for step in racers]

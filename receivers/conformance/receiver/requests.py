@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from receivers.conformance.receiver.scenario import CallbackStep
-from receivers.conformance.receiver.steps import Step
+from receivers.conformance.receiver.steps import ResolvedStep
 from receivers.conformance.receiver.trace import CallbackPost, OpenedRun
 from receivers.contract import samples
 from receivers.contract.profile import Profile
@@ -75,7 +75,7 @@ def marks(value: object) -> set[str]:
 
 
 def build(
-    step: Step, url: str, body: dict[str, Any], run: OpenedRun, other: OpenedRun | None
+    step: ResolvedStep, url: str, body: dict[str, Any], run: OpenedRun, other: OpenedRun | None
 ) -> CallbackPost:
     """Apply the step's changes to a correct body. `other` is needed if the step names it."""
     written, body = step.written, dict(body)
@@ -101,7 +101,7 @@ def build(
     return CallbackPost(url, _token(step, run, other), body, data)
 
 
-def _token(step: Step, run: OpenedRun, other: OpenedRun | None) -> str | None:
+def _token(step: ResolvedStep, run: OpenedRun, other: OpenedRun | None) -> str | None:
     own = run.token_for(step.callback)
     named = {
         "own": own,

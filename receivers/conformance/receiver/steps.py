@@ -18,7 +18,7 @@ from receivers.support.text import either, quote
 SHIPPED = files("receivers.conformance.receiver") / "scenarios"
 
 
-class Step(NamedTuple):
+class ResolvedStep(NamedTuple):
     """A written step, with everything that it expects on one profile."""
 
     written: CallbackStep
@@ -63,8 +63,8 @@ class Step(NamedTuple):
 class RunScript(NamedTuple):
     """What happens to one run: `steps` in order, and then `racers` at once, for some rounds."""
 
-    steps: list[Step]
-    racers: Sequence[Step] = ()
+    steps: list[ResolvedStep]
+    racers: Sequence[ResolvedStep] = ()
     rounds: int = 1
     separate_runs: bool = False  # Each of the racers goes to a new run of its own.
 
@@ -76,7 +76,7 @@ class RunScript(NamedTuple):
     def reuses_task(self) -> bool:
         return bool(self.steps) and self.steps[0].written.same_task
 
-    def essential_steps(self) -> list[Step]:
+    def essential_steps(self) -> list[ResolvedStep]:
         """The steps that cannot be left out, because the script would then test something else."""
         essential = [step for step in self.steps if step.moves_run]
         if len({step.callback for step in self.steps}) == 1:
@@ -104,7 +104,7 @@ def scripts(scenario: ReceiverScenario, profile: Profile) -> list[RunScript]:
     """Empty if nothing applies to the profile. A name that it lacks raises ValueError."""
     if not scenario.is_for(profile):
         return []
-    runs: list[list[Step]] = [[]]
+    runs: list[list[ResolvedStep]] = [[]]
     status, clauses = INITIAL_STATUS, receiver_rules.clauses(profile)
     for index, written in enumerate(scenario.steps):
         if written.new_run or written.same_task:
@@ -124,14 +124,14 @@ def scripts(scenario: ReceiverScenario, profile: Profile) -> list[RunScript]:
     return [script for script in found if script.steps or script.racers]
 
 
-def plain(profile: Profile, callback: str) -> Step:
+def plain(profile: Profile, callback: str) -> ResolvedStep:
     """A correct callback to a new run."""
     step = resolve(CallbackStep(callback=callback), profile, INITIAL_STATUS)
     assert step
     return step
 
 
-def resolve(written: CallbackStep, profile: Profile, status: Status) -> Step | None:
+def resolve(written: CallbackStep, profile: Profile, status: Status) -> ResolvedStep | None:
     """None for a step that does not apply, such as an update on MB."""
     return _resolve(written, profile, receiver_rules.clauses(profile), status, "")
 
@@ -142,7 +142,7 @@ def _resolve(
     clauses: Mapping[str, Clause],
     status: Status,
     place: str,
-) -> Step | None:
+) -> ResolvedStep | None:
     callback = profile.callback_for(written.role) if written.role else written.callback
     if callback is None:
         return None
@@ -162,7 +162,7 @@ def _resolve(
     if accepted == 200:  # The teams agreed on no exact code, and --config names none.
         accepted = "2xx"
     before = OUR_STATUS_NAMES[status]
-    step = Step(
+    step = ResolvedStep(
         written,
         callback,
         role,
@@ -205,7 +205,7 @@ def _fitted_to_config(
     )
 
 
-def _status_after(step: Step, profile: Profile, status: Status) -> Status:
+def _status_after(step: ResolvedStep, profile: Profile, status: Status) -> Status:
     """The table's status, unless the step's own `run` says otherwise."""
     if step.after != "open":
         return step.after

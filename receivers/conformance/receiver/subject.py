@@ -15,7 +15,7 @@ from receivers.conformance.receiver.control import CaseError, Control, run_resta
 from receivers.conformance.receiver.requests import Place
 from receivers.conformance.receiver.scenario import CallbackStep
 from receivers.conformance.receiver.scheduling import Scheduler
-from receivers.conformance.receiver.steps import Step
+from receivers.conformance.receiver.steps import ResolvedStep
 from receivers.conformance.receiver.trace import GONE, CallbackPost, Delivery, OpenedRun, Snapshot
 from receivers.conformance.results import HarnessError
 from receivers.contract.profile import Profile
@@ -43,7 +43,7 @@ class BusinessBody(NamedTuple):
 
 
 @dataclass
-class Receiver:
+class Subject:
     """The receiver under test as one profile, and what all cases have learned of it."""
 
     profile: Profile
@@ -139,7 +139,9 @@ class Receiver:
         is_configured = declared.match or declared.body is not None
         return bool(urls.get(callback) and (is_configured or not is_results_url))
 
-    def deliver(self, step: Step, request: CallbackPost, *, in_thread: bool = False) -> Delivery:
+    def deliver(
+        self, step: ResolvedStep, request: CallbackPost, *, in_thread: bool = False
+    ) -> Delivery:
         """`in_thread` is for a thread other than the case's own."""
         may_retry, deadline = self.has_restarted, time.monotonic() + RETRY_SECONDS
         if self.control.restarted_at is not None:
@@ -179,7 +181,9 @@ class Receiver:
             )
         raise CaseError(happened)
 
-    def _request(self, step: Step, run: OpenedRun, varied: Collection[Place] = ()) -> CallbackPost:
+    def _request(
+        self, step: ResolvedStep, run: OpenedRun, varied: Collection[Place] = ()
+    ) -> CallbackPost:
         body = requests.varied(requests.sample(self.profile, step.callback, run), 2, varied)
         return requests.build(step, self.url_of(run, step.callback), body, run, None)
 

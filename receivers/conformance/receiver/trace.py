@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from receivers.conformance.receiver.steps import Step
+from receivers.conformance.receiver.steps import ResolvedStep
 from receivers.conformance.results import NotChecked
 from receivers.contract.description import CommonStatus
 from receivers.contract.profile import Profile
@@ -84,7 +84,7 @@ class CallbackPost(NamedTuple):
 class Delivery(NamedTuple):
     """A step's callback, and the reply to its last attempt."""
 
-    step: Step
+    step: ResolvedStep
     request: CallbackPost
     status: int | None  # None if no reply came. `reply` then holds the cause.
     reply: str = ""
@@ -136,7 +136,7 @@ class Exchange:
         return self.deliveries[0]
 
     @property
-    def step(self) -> Step:
+    def step(self) -> ResolvedStep:
         return self.delivery.step
 
     @property

@@ -68,7 +68,7 @@ class Address:
 
 
 @dataclass(eq=False)
-class Route:
+class RunRoute:
     """The way to one run, while its case is open."""
 
     trace: Trace
@@ -102,7 +102,7 @@ class Network:
         self._receivers_url = receivers_url
         self._admin_token = admin_token
         self._prefix = urlsplit(address.public_url or "").path.rstrip("/")
-        self._routes: list[Route] = []  # In the order in which they were opened.
+        self._routes: list[RunRoute] = []  # In the order in which they were opened.
         self._lock = threading.Lock()
         self.shared_port = Port(address.host, address.port, self._pass_on)
         self._ports = [self.shared_port]
@@ -123,7 +123,7 @@ class Network:
             port.close()
 
     @contextmanager
-    def routing(self, route: Route) -> Iterator[None]:
+    def routing(self, route: RunRoute) -> Iterator[None]:
         self._routes.append(route)
         try:
             yield
@@ -156,7 +156,7 @@ class Network:
         has_prefix = target.startswith(f"{self._prefix}/")
         return target.removeprefix(self._prefix) if has_prefix else target
 
-    def _route_of(self, incoming: Incoming, prefix: str, target: str) -> Route | None:
+    def _route_of(self, incoming: Incoming, prefix: str, target: str) -> RunRoute | None:
         """The open run that the URL names. If it names none, the body or the token says."""
         routes = self._routes.copy()
         for route in routes:
@@ -170,7 +170,7 @@ class Network:
                     return route
         return None
 
-    def _record(self, incoming: Incoming, target: str, route: Route) -> Reply | None:
+    def _record(self, incoming: Incoming, target: str, route: RunRoute) -> Reply | None:
         """Add the request to its trace, and return the reply that the sender gets."""
         trace = route.trace
         request = RecordedRequest(
@@ -209,7 +209,11 @@ class Network:
         return reply
 
     def _deliver(
-        self, incoming: Incoming, request: RecordedRequest, route: Route, fault: NetworkFault | None
+        self,
+        incoming: Incoming,
+        request: RecordedRequest,
+        route: RunRoute,
+        fault: NetworkFault | None,
     ) -> Reply | None:
         if fault and fault.holds:
             while not (route.closed.is_set() or incoming.has_hung_up(_TICK_SECONDS)):

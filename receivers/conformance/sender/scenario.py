@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field, structs
 
 from receivers.conformance.files import read_scenarios
-from receivers.contract.lifecycle import EventName, Prediction, Step, predict
+from receivers.contract.lifecycle import EventName, Prediction, TaskEvent, predict
 from receivers.contract.profile import Profile
 from receivers.contract.rules import PLATFORM_TERMINAL, Status
 from receivers.contract.sender_rules import FINAL_REFUSALS, is_doubtful
@@ -144,7 +144,7 @@ class SenderScenario(Struct, forbid_unknown_fields=True):
 
     def prediction(self, profile: Profile) -> Prediction:
         story = [
-            Step(step.event, step.callback_on(profile), step.actor, step.summary)
+            TaskEvent(step.event, step.callback_on(profile), step.actor, step.summary)
             for step in self.story
         ]
         return predict(story, profile)

@@ -16,7 +16,7 @@ from receivers.conformance.results import Result
 from receivers.conformance.sender import deadlines
 from receivers.conformance.sender.deadlines import Timing
 from receivers.conformance.sender.faults import QUERY, UNANSWERED, FaultPlan, with_query
-from receivers.conformance.sender.network import SECOND_CALLER, Network, Route
+from receivers.conformance.sender.network import SECOND_CALLER, Network, RunRoute
 from receivers.conformance.sender.port import Port
 from receivers.conformance.sender.scenario import ScenarioEvent, SenderScenario
 from receivers.conformance.sender.scheduling import Scheduler
@@ -120,7 +120,7 @@ class OpenTasks(AbstractContextManager["OpenTasks"]):
         caller: Caller,
         service_token: str,
         changed: threading.Event,
-    ) -> Route:
+    ) -> RunRoute:
         """Also point the caller's URLs at our network, which stands before the receivers."""
         harness, network, scenario = self._harness, self._harness.network, setup.scenario
         receivers_url = (setup.second_caller or harness.client).url
@@ -152,7 +152,9 @@ class OpenTasks(AbstractContextManager["OpenTasks"]):
             is_unresponsive=setup.is_unresponsive,
             other_origin=network.address.url(other_port),
         )
-        return Route(trace, setup.port, faults, changed, receivers_url, prefix, setup.keeps_alive)
+        return RunRoute(
+            trace, setup.port, faults, changed, receivers_url, prefix, setup.keeps_alive
+        )
 
 
 @dataclass
@@ -161,7 +163,7 @@ class Task:
 
     harness: Harness
     client: Client
-    routes: list[Route]  # The task's own, and then those of its siblings.
+    routes: list[RunRoute]  # The task's own, and then those of its siblings.
     process: Started
     holder: Hashable
     is_judged: bool = True

@@ -7,7 +7,7 @@ import jinja2
 
 from receivers.contract import rules as contract
 from receivers.contract.description import Rule
-from receivers.contract.lifecycle import ENDS_TASK_AS, Step, predict
+from receivers.contract.lifecycle import ENDS_TASK_AS, TaskEvent, predict
 from receivers.contract.profile import Profile
 from receivers.contract.rules import Status
 from receivers.contract.sender_rules import SENDER_RULES
@@ -78,7 +78,7 @@ def _endings(profile: Profile) -> list[tuple[str, str, str, contract.Mark]]:
     """Each event that can end a task, with the task's state, what is due, and the mark."""
     rows = []
     for event in ENDS_TASK_AS:
-        predicted = predict([Step(event)], profile)
+        predicted = predict([TaskEvent(event)], profile)
         due = "platform_terminal" if predicted.due_by else "no notice"
         mark: contract.Mark = "agreed" if event.startswith("transition.") else "assumed"
         rows.append((str(event), str(predicted.state), due, mark))

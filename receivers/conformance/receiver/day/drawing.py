@@ -23,7 +23,7 @@ Item = TypeVar("Item")
 Lender = Literal["open", "closed", "used", "just used"]
 
 
-class Kind(NamedTuple):
+class Card(NamedTuple):
     """One callback, several at once, or none."""
 
     written: Sequence[CallbackStep] = ()
@@ -37,12 +37,12 @@ class Drawn(NamedTuple):
     follows_lender: bool = False
 
 
-def _one(role: Role, lender: Lender | None = None, **keys: Any) -> Kind:
-    return Kind([CallbackStep(role=role, **keys)], lender)
+def _one(role: Role, lender: Lender | None = None, **keys: Any) -> Card:
+    return Card([CallbackStep(role=role, **keys)], lender)
 
 
-def _at_once(*roles: Role) -> Kind:
-    return Kind([CallbackStep(role=role) for role in roles])
+def _at_once(*roles: Role) -> Card:
+    return Card([CallbackStep(role=role) for role in roles])
 
 
 _BUSINESS: tuple[Role, ...] = ("update", "result", "failed")
@@ -94,7 +94,7 @@ _WHILE_OPEN = [
     *[_one("update")] * 6,
     *[_one("update", run_id="retried")] * 6,
     _at_once("update", "update"),
-    *[Kind()] * 6,
+    *[Card()] * 6,
 ]
 _REPEATS = [_one("notice", repeat=True), _one("notice", repeat=True, run_id="retried")]
 _LATE = [
@@ -106,7 +106,7 @@ _WHILE_CLOSED = [
     _one("notice", "open", token="other-run"),
     _one("notice", "open", task_id="other-run"),
     _one("result", token="none"),
-    *[Kind()] * 6,
+    *[Card()] * 6,
 ]
 _PLAIN = [*[_one("notice")] * 3, _one("result"), _one("failed")]
 _IN_A_CRASH = [*_PLAIN * 2, _one("update"), _one("notice", token="service")]
@@ -165,7 +165,7 @@ class Dealer:
         while True:
             yield from self._random.sample(items, len(items))
 
-    def _can_be_sent(self, kind: Kind) -> bool:
+    def _can_be_sent(self, kind: Card) -> bool:
         # At a shared URL, a request with another run's token may be a correct one for that run.
         is_ambiguous = self._shares_urls and any(
             each.caller_run_id != "own"
@@ -174,7 +174,7 @@ class Dealer:
         )
         return not is_ambiguous and all(each.role in self._roles for each in kind.written)
 
-    def _fitted(self, run: DayRun, kind: Kind) -> list[CallbackStep]:
+    def _fitted(self, run: DayRun, kind: Card) -> list[CallbackStep]:
         fitted = []
         for written in kind.written:
             if written.repeat and (accepted := run.accepted()):
@@ -186,7 +186,7 @@ class Dealer:
         return fitted
 
     def _lend(
-        self, run: DayRun, kind: Kind, runs: Sequence[DayRun], in_use: Sequence[DayRun]
+        self, run: DayRun, kind: Card, runs: Sequence[DayRun], in_use: Sequence[DayRun]
     ) -> Drawn | None:
         if not kind.lender:
             return Drawn(run, self._fitted(run, kind)) if kind.written else None
@@ -204,5 +204,5 @@ class Dealer:
         return Drawn(run, self._fitted(run, kind), lender, kind.lender == "just used")
 
 
-def _is_one_correct_callback(kind: Kind) -> bool:
+def _is_one_correct_callback(kind: Card) -> bool:
     return len(kind.written) == 1 and not kind.lender and kind not in _REFUSABLE

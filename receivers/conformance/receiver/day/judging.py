@@ -10,7 +10,7 @@ from typing import NamedTuple
 from receivers.conformance.receiver import judging
 from receivers.conformance.receiver.day.history import Day, DayRun, Entry
 from receivers.conformance.receiver.requests import marks
-from receivers.conformance.receiver.steps import Step
+from receivers.conformance.receiver.steps import ResolvedStep
 from receivers.conformance.receiver.trace import GONE, Exchange, Snapshot
 from receivers.conformance.results import Finding
 from receivers.contract.receiver_rules import ASSUMED
@@ -154,7 +154,7 @@ def _of_crash(day: Day, exchange: Exchange, findings: list[Finding]) -> Iterator
         yield Finding("partly-kept", _CRASH, happened, "lost")
 
 
-def kind_of(step: Step) -> tuple[str, bool]:
+def kind_of(step: ResolvedStep) -> tuple[str, bool]:
     """Callbacks of one kind should fill the same fields of a run."""
     return step.callback, bool(step.written.omit)
 

@@ -13,7 +13,7 @@ from receivers.conformance.receiver.day.sending import CrashTime, Outgoing
 from receivers.conformance.receiver.judging import awaited, did_not_move
 from receivers.conformance.receiver.playing import must_be_open
 from receivers.conformance.receiver.scenario import CallbackStep
-from receivers.conformance.receiver.subject import BETWEEN_READS, Receiver
+from receivers.conformance.receiver.subject import BETWEEN_READS, Subject
 from receivers.conformance.receiver.trace import Exchange, Snapshot
 from receivers.conformance.results import Result
 from receivers.contract.rules import INITIAL_STATUS, Status
@@ -23,12 +23,12 @@ RUNS_IN_A_CRASH = 34
 _FIRST_MARK = 1000  # With four digits, no mark looks like a shortened form of another.
 
 
-def play(receiver: Receiver, seed: int) -> Result:
+def play(receiver: Subject, seed: int) -> Result:
     return report.result_of(DayPlayer(receiver, seed).play(), receiver.control.secrets)
 
 
 class DayPlayer:
-    def __init__(self, receiver: Receiver, seed: int) -> None:
+    def __init__(self, receiver: Subject, seed: int) -> None:
         self._receiver, self._seed = receiver, seed
         self._day = Day(receiver.profile)
         self._round = 0

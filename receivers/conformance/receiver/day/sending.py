@@ -10,8 +10,8 @@ import urllib3
 
 from receivers.conformance.progress import waiting_for
 from receivers.conformance.receiver import network
-from receivers.conformance.receiver.steps import Step
-from receivers.conformance.receiver.subject import Receiver
+from receivers.conformance.receiver.steps import ResolvedStep
+from receivers.conformance.receiver.subject import Subject
 from receivers.conformance.receiver.trace import CallbackPost, Delivery
 
 CONNECTIONS = 12
@@ -26,7 +26,7 @@ _MARGIN = 0.25  # How much a command's timing is expected to vary.
 class Outgoing:
     """A callback to send, and what became of it."""
 
-    step: Step
+    step: ResolvedStep
     request: CallbackPost
     delivery: Delivery | None = None
     sent_at: float = 0
@@ -39,7 +39,7 @@ class CrashTime(NamedTuple):
     latest: float
 
 
-def send_together(receiver: Receiver, batches: Sequence[Sequence[Outgoing]]) -> None:
+def send_together(receiver: Subject, batches: Sequence[Sequence[Outgoing]]) -> None:
     """Each batch goes in order over one connection, which is kept alive for the next batch."""
     waiting = iter(list(batches))
 
@@ -58,7 +58,7 @@ def send_together(receiver: Receiver, batches: Sequence[Sequence[Outgoing]]) -> 
 
 
 def send_during_restart(
-    receiver: Receiver, command: str, callbacks: Sequence[Outgoing], crash: CrashTime | None
+    receiver: Subject, command: str, callbacks: Sequence[Outgoing], crash: CrashTime | None
 ) -> CrashTime | None:
     """Send the callbacks around the time of the crash, and return what is now known of that time.
 
@@ -109,7 +109,7 @@ def crash_delays(count: int, crash: CrashTime | None) -> list[float]:
     return [0.0] * (count - len(delays)) + delays
 
 
-def _finish_one_by_one(receiver: Receiver, callbacks: Sequence[Outgoing]) -> None:
+def _finish_one_by_one(receiver: Subject, callbacks: Sequence[Outgoing]) -> None:
     """A receiver may turn requests away while it is busy, so each gets more attempts alone."""
     for each in callbacks:
         first = each.delivery
