@@ -5,7 +5,6 @@ import logging
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import TypeVar
@@ -14,18 +13,14 @@ from sqlalchemy import URL, Engine
 
 from receivers.sender import delivery
 from receivers.sender.callback import StoredCallback
-from receivers.sender.connections import MOST_OPEN
 from receivers.sender.database import ANSWER_SECONDS, DatabaseTrouble, OutboxDatabase
 from receivers.sender.delivery import Poster
 from receivers.sender.heartbeat import BEAT_SECONDS, Heartbeat
+from receivers.sender.places import QUICK_SECONDS, Places
 from receivers.sender.queue import AttemptResult, Claim, Queue
 from receivers.sender.retries import DEFAULT_POLICY, Policy, Undelivered, next_wait
 from receivers.support.errors import SetupError
 from receivers.support.text import cut, printable
-
-# isolation: these and `MOST_OPEN` bound the attempts that one worker has open. See `room`.
-PER_DESTINATION = 100
-SHARED = 250
 
 # A host's own driver may have no deadline. We then leave the call behind, and make a new one.
 CALL_SECONDS = ANSWER_SECONDS + 2
@@ -56,16 +51,6 @@ def work(
         delivery.run(Courier(opened, poster).run((stop or threading.Event()).is_set))
 
 
-def room(its_own: int, in_all: int) -> int:
-    """How many more places a destination may fill, given how many are full.
-
-    It gets at most half of the shared places that the others leave. One with nothing open gets
-    a place even when those are gone, so over a hundred receivers must hang before another waits.
-    """
-    share = min(PER_DESTINATION, (SHARED - (in_all - its_own)) // 2)
-    return max(share - its_own, int(its_own == 0 and in_all < MOST_OPEN))
-
-
 class Courier:
     """Three loops run side by side: taking in, delivering, and upkeep. None can stop another."""
 
@@ -73,8 +58,7 @@ class Courier:
         self._database, self._poster, self._policy = database, poster, poster.policy
         self._queue, self._heartbeat = Queue(database), Heartbeat(database)
         self._next_survey = time.monotonic()  # When to ask which destinations have callbacks due.
-        self._due: dict[str, None] = {}  # Destinations with due callbacks, in the order of turns.
-        self._places: Counter[str] = Counter()  # How many each destination is using.
+        self._places = Places()
         self._attempts: dict[asyncio.Task[None], StoredCallback] = {}
         self._outcomes: list[AttemptResult] = []  # Those that are not recorded yet.
         self._wake = asyncio.Event()
@@ -198,86 +182,73 @@ class Courier:
             if not await self._survive(self._take_turn):
                 self._next_survey = time.monotonic()
 
+        unfinished = [claim.callback for claim in self._places.give_up()]
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_FINISH_SECONDS)
-        for attempt, callback in self._attempts.items():
-            if attempt.cancel():
-                stopped = "no reply: the worker was stopped"
-                self._outcomes.append(AttemptResult(callback, False, None, stopped, 0))
+        unfinished += [callback for task, callback in self._attempts.items() if task.cancel()]
+        why = "no reply: the worker was stopped"
+        self._outcomes += [AttemptResult(each, False, None, why, 0) for each in unfinished]
         await self._survive(self._take_turn)
 
     async def _take_turn(self) -> None:
         """Record what has ended, and start what is due."""
         if not self._is_stopping and time.monotonic() >= self._next_survey:
             await self._survey()
-        outcomes, wanted = self._outcomes[:], {} if self._is_stopping else self._wanted()
+        outcomes, wanted = self._outcomes[:], {} if self._is_stopping else self._places.wanted()
         if outcomes or wanted:
             lease = self._policy.lease
             later, claims = await self._call(self._queue.exchange, outcomes, wanted, lease)
             self._outcomes[: len(outcomes)] = later
-            self._start(claims, wanted)
-            if len(later) < len(outcomes) and not self._due:  # What is due next has changed.
+            if self._places.add(claims, wanted):
+                self._wake.set()
+            if len(later) < len(outcomes) and not self._places.due:  # Other retries are next now.
                 self._next_survey = time.monotonic()
+        self._start()
 
     async def _survey(self) -> None:
         self._next_survey = time.monotonic() + self._policy.poll
         waits = await self._call(self._queue.destinations)
-        self._due |= {destination: None for destination, wait in waits.items() if wait <= 0}
+        self._places.due |= {each: None for each, wait in waits.items() if wait <= 0}
         self._is_stopping |= self._until_idle and not waits
         for wait in waits.values():
             if wait > 0:
                 soon = time.monotonic() + max(wait, self._policy.first_wait / 4)
                 self._next_survey = min(self._next_survey, soon)
 
-    def _wanted(self) -> dict[str, int]:
-        wanted, in_all = {}, self._places.total()
-        for destination in self._due:
-            if places := room(self._places[destination], in_all):
-                wanted[destination] = places
-                in_all += places
-        return wanted
-
-    def _start(self, claims: list[Claim], wanted: dict[str, int]) -> None:
-        taken: Counter[str] = Counter()
-        for claim in claims:
-            taken[claim.callback.destination] += claim.places
+    def _start(self, destination: str | None = None) -> None:
+        for claim in self._places.fill(destination):
             attempt = asyncio.create_task(self._attempt(claim))
             self._attempts[attempt] = claim.callback
             attempt.add_done_callback(self._attempts.pop)
-        self._places += taken
-        for destination, places in wanted.items():
-            del self._due[destination]
-            if taken[destination] >= places:  # It may have more, so it goes to the back.
-                self._due[destination] = None
-        if self._due and taken.total() < sum(wanted.values()):
-            self._wake.set()  # Places that one destination left may serve another.
 
     async def _attempt(self, claim: Claim) -> None:
-        callback, began, rest = claim.callback, time.monotonic(), 0.0
+        callback, began = claim.callback, time.monotonic()
+        if began > claim.expires:  # Another worker may have it by now.
+            self._free(claim)
+            return
         try:
             if why := callback.what_is_wrong():
                 raise Undelivered(f"not sent: {why}")
             reply = await self._poster.attempt(callback.url, callback.token, callback.body)
             text = reply.first_line(callback.url, callback.token)
-            log.info("%s was delivered: %s", _described(callback), reply.status)
-            self._outcomes.append(AttemptResult(callback, True, reply.status, text))
-        except Undelivered as failure:
+        except Exception as error:
+            unexpected = Undelivered(f"not sent: {type(error).__name__} raised", retryable=True)
+            failure = error if isinstance(error, Undelivered) else unexpected
             self._outcomes.append(self._failed(claim, failure))
+            self._wake.set()
             # A failure keeps its place for a while. Otherwise a long backlog for a receiver that
             # refuses at once would take all of our time, and flood that receiver as it restarts.
             rest = began + self._policy.first_wait - time.monotonic() if failure.retryable else 0
-        except Exception as error:
-            unexpected = Undelivered(f"not sent: {type(error).__name__} raised", retryable=True)
-            self._outcomes.append(self._failed(claim, unexpected))
-        if rest > 0:
-            asyncio.get_running_loop().call_later(rest, self._free_places, claim)
-            self._wake.set()
+            asyncio.get_running_loop().call_later(rest, self._free, claim)
         else:
-            self._free_places(claim)
+            log.info("%s was delivered: %s", _described(callback), reply.status)
+            self._outcomes.append(AttemptResult(callback, True, reply.status, text))
+            self._free(claim, was_quick=time.monotonic() - began < QUICK_SECONDS)
 
-    def _free_places(self, claim: Claim) -> None:
-        self._places[claim.callback.destination] -= claim.places
-        self._wake.set()
+    def _free(self, claim: Claim, *, was_quick: bool = False) -> None:
+        if self._places.free(claim, was_quick=was_quick):
+            self._wake.set()
+        self._start(claim.callback.destination)
 
     def _failed(self, claim: Claim, failure: Undelivered) -> AttemptResult:
         callback, text = claim.callback, str(failure)

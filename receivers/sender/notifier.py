@@ -48,6 +48,8 @@ def encode(fields: Mapping[str, object]) -> str:
 
 def storable(text: str) -> str:
     """PostgreSQL refuses NUL and half an emoji, whether it is our database or the receiver's."""
+    if text.isascii():  # This is the usual case, and it is much quicker.
+        return text.replace("\0", "\ufffd")
     return _UNSTORABLE.sub("\ufffd", text)
 
 

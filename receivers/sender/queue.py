@@ -4,6 +4,7 @@ No statement waits for a row that someone else has locked, or reads more as a ba
 """
 
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import starmap
@@ -53,6 +54,7 @@ class Claim(NamedTuple):
     callback: StoredCallback
     places: int
     elapsed: float  # The seconds since its first attempt.
+    expires: float  # When its lease ends, by `time.monotonic`.
 
 
 class Taken(NamedTuple):
@@ -192,9 +194,10 @@ class Queue:
         if not chosen:
             return []
         lease = {"held": secrets.token_hex(8), "now": now, "until": now + lease_seconds}
+        expires = time.monotonic() + lease_seconds
         held = connection.execute(self._hold, lease | {"ids": self._rows.listed(chosen)})
         return [
-            Claim(each, chosen[each.id], now - (each.first_attempt_at or now))
+            Claim(each, chosen[each.id], now - (each.first_attempt_at or now), expires)
             for each in starmap(StoredCallback, held.all())
         ]
 

@@ -25,7 +25,7 @@ def why_unsendable(url: str, token: str, allowed_hosts: Collection[str] = ()) ->
             return f"the {name} is empty"
         if len(text) > MAX_LENGTH:
             return f"the {name} is longer than {MAX_LENGTH:,} characters"
-        if not re.fullmatch(r"[!-~]+", text):
+        if " " in text or not (text.isascii() and text.isprintable()):
             return f"the {name} has a space, a control character or a character outside ASCII"
     if not (origin := _origin(url)):
         return "the URL does not start with http:// or https://"
@@ -83,9 +83,10 @@ def shown(url: str, token: str) -> str:
     if "@" in url and not (url.startswith("/") or destination(url)):
         # A password with a / or a ? in it looks like a path or a query.
         return "(a URL that may hold a password)"
-    without_query = re.split(r"[?#]", url, maxsplit=1)[0]
-    without_password = re.sub(r"\A([^/]*//)?[^/]*@", r"\1", without_query)
-    return printable(cut(redact_everywhere(without_password, token), 300))
+    kept = url.partition("?")[0].partition("#")[0]
+    if "@" in kept:
+        kept = re.sub(r"\A([^/]*//)?[^/]*@", r"\1", kept)
+    return printable(cut(redact_everywhere(kept, token), 300))
 
 
 def without_query(text: str, url: str) -> str:

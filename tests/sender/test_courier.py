@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from receivers.sender import Policy, SetupError, courier, intake, rows, work
+from receivers.sender import Policy, SetupError, courier, intake, places, rows, work
 from receivers.sender.queue import AttemptResult
 from tests.helpers import eventually
 from tests.sender.hosts import QUICK, TOKEN, answer, failed, hang_up, many, row, unresponsive
@@ -174,18 +174,18 @@ def test_an_unresponsive_receiver_holds_up_no_other_and_a_stop_releases_its_noti
 ):
     monkeypatch.setattr(courier, "_FINISH_SECONDS", 0.1)
     silent, mb = receiver(unresponsive), receiver()
-    host.fail(silent.url, *many(courier.PER_DESTINATION + 20))
+    host.fail(silent.url, *many(places.PER_DESTINATION + 20))
     with host.working():
-        eventually(lambda: len(silent.requests) == courier.PER_DESTINATION)
+        eventually(lambda: len(silent.requests) == places.PER_DESTINATION)
         host.fail(mb.url, "other")
         eventually(lambda: host.rows("history"))
         assert not any(each.last_outcome for each in host.rows())  # No attempt has ended yet.
-    assert len(silent.requests) == courier.PER_DESTINATION
+    assert len(silent.requests) == places.PER_DESTINATION
     assert len(queue.exchange([], {host.rows()[0].destination: 999}, 60)[1]) == len(host.rows())
 
 
 def test_a_backlog_does_not_flood_a_receiver_that_is_down(host, receiver, monkeypatch):
-    monkeypatch.setattr(courier, "PER_DESTINATION", 2)
+    monkeypatch.setattr(places, "PER_DESTINATION", 2)
     down = receiver(answer(503))
     host.fail(down.url, *many(30))
     with host.working(policy=Policy(first_wait=0.2)):

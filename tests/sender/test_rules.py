@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from receivers.contract.rules import DIAGNOSTIC_FIELDS
-from receivers.sender import Policy, courier, urls
+from receivers.sender import Policy, urls
 from receivers.sender.connections import MOST_OPEN
 from receivers.sender.health import OutboxHealth
 from receivers.sender.heartbeat import Worker
 from receivers.sender.notifier import encode, is_due, notice
+from receivers.sender.places import PER_DESTINATION, room
 from receivers.sender.retries import DEFAULT_POLICY, Undelivered, next_wait, read_retry_after
 from receivers.support.errors import SetupError
 from tests.sender.hosts import TOKEN, failed
@@ -196,10 +197,10 @@ class TestRetries:
 
 def test_over_a_hundred_receivers_must_hang_before_another_has_no_room():
     taken = []
-    while places := courier.room(0, sum(taken)):
+    while places := room(0, sum(taken)):
         taken.append(places)
-    assert len(taken) > 150 and taken[0] == courier.PER_DESTINATION and sum(taken) == MOST_OPEN
-    assert courier.room(courier.PER_DESTINATION, courier.PER_DESTINATION) == 0
+    assert len(taken) > 150 and taken[0] == PER_DESTINATION and sum(taken) == MOST_OPEN
+    assert room(PER_DESTINATION, PER_DESTINATION) == 0
 
 
 WORKING, FAILING = Worker("a", 1, True, "long ago"), Worker("b", 1, False, "disk full")
