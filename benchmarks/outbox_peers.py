@@ -1,7 +1,7 @@
 """The outbox's job, done with pgqueuer and with procrastinate.
 
-`python -m benchmarks.outbox_peers NAME URL` runs one worker. Each posts with aiohttp, as the
-outbox does, and has as many attempts open.
+`python -m benchmarks.outbox_peers NAME URL` runs one worker. Each posts with aiohttp, and has
+as many attempts open as the outbox.
 """
 
 import json

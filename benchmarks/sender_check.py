@@ -1,5 +1,6 @@
 """How long `check-sender` takes, and whether its busy day finds the mistakes that it is for."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.measure import ENVIRONMENT
 from receivers.support.processes import process_group
+from tests.postgres import Cluster
 
 ROOT = Path(__file__).parent.parent
 RECEIVERS = [sys.executable, "-m", "receivers"]
@@ -44,6 +46,8 @@ def rows(folder, rounds):
     if shutil.which("node"):
         example = seconds(NODE_EXAMPLE, "--strict", "--plays=none")
         yield "check-sender with examples/adapter.mjs, s", "", [example]
+    if shutil.which("node") and shutil.which("psql"):
+        yield "check-sender with examples/trigger, s", "", [with_only_a_trigger()]
     yield "check-sender with a platform that sends nothing, s", "<= 60", [seconds(["true"], code=1)]
     if shutil.which("curl"):
         with ThreadPoolExecutor(6) as pool:  # A day mostly waits.
@@ -59,6 +63,15 @@ def seconds(adapter, *flags, code=0):
     if (actual := exit_code(adapter, *flags)) != code:
         raise RuntimeError(f"check-sender exited {actual} for {adapter}")
     return time.perf_counter() - began
+
+
+def with_only_a_trigger():
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    with Cluster() as cluster:
+        began = time.perf_counter()
+        command = [ROOT / "examples/trigger/check.sh", f"{cluster.url}/postgres"]
+        subprocess.run(command, env=ENVIRONMENT | path, capture_output=True, check=True)
+        return time.perf_counter() - began
 
 
 def busy_day(mistake, seed):

@@ -1,145 +1,239 @@
 """Kept-alive connections to receivers, few and short-lived.
 
-aiohttp's own pool has no limit on idle connections or on a connection's age, and cannot drop one
-after a 5xx. So each connection here has an aiohttp session to itself, and this pool holds those.
+aiohttp opens each one, so it handles names, TLS and proxies. We do not use its client session,
+which cannot limit idle connections or their age, and loses the status of a reply whose body is
+broken. It also took half of a worker's time. A request is one write, and httptools reads the reply.
 """
 
 import asyncio
-import re
+import base64
 import socket
 import ssl
-import time
-from collections import defaultdict
-from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import cast
 
 import aiohttp
-from aiohttp.abc import ResolveResult
+import httptools
+from yarl import URL
 
+from receivers import __version__
 from receivers.sender import urls
 
 MOST_OPEN = 400  # Each is a descriptor, and a whole process may usually have 1,024.
-MAX_REPLY = 64 * 1024  # We read no more of a reply than this.
+MAX_REPLY = 64 * 1024  # We read no more than this of a reply's headers, or of its body.
 # With these, a change in DNS takes effect within 30 s, the last attempt included.
 REUSE_SECONDS = 15
 _NAME_SECONDS = 2
-_STATUS_LINE = re.compile(rb"HTTP/1\.[01] (\d{3})\b")
+_HEADERS = (
+    f"User-Agent: callback-receivers/{__version__}\r\n"
+    "Content-Type: application/json\r\n"
+    "Accept: */*\r\n"
+    "Accept-Encoding: identity\r\n"
+)
 
 
 class LinkLocal(OSError):
     pass
 
 
-class PooledConnection:
-    def __init__(self, origin: str, tls: ssl.SSLContext | bool, resolver: "_Resolver") -> None:
-        self.origin, self.expires = origin, time.monotonic() + REUSE_SECONDS
-        self._sockets: list[socket.socket] = []
-        self._connector = _Connector(
-            limit=1, ssl=tls, resolver=resolver, use_dns_cache=False, socket_factory=self._socket
-        )
-        self.session = aiohttp.ClientSession(
-            connector=self._connector,
-            cookie_jar=aiohttp.DummyCookieJar(),  # One run's cookie must not go with another's.
-            timeout=aiohttp.ClientTimeout(),  # An attempt has one deadline of its own.
-            auto_decompress=False,
-            max_field_size=MAX_REPLY,  # A long cookie must not hide that a callback was accepted.
-        )
+class NoReply(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class ReceiverReply:
+    status: int = 0  # 0 until the status line has come.
+    reason: str = ""
+    headers: dict[bytes, bytes] = field(default_factory=dict)  # The names are in lower case.
+    content: bytes = b""
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode(errors="replace").strip()
+
+
+class PooledConnection(asyncio.Protocol):
+    """Carries one request at a time. httptools calls the methods whose names start with `on_`."""
+
+    def __init__(
+        self, origin: str, proxy: URL | None, opened: aiohttp.connector.Connection
+    ) -> None:
+        self.origin, self._opened, self._its_protocol = origin, opened, opened.protocol
+        self._transport = cast(asyncio.Transport, opened.transport)
+        self._transport.set_protocol(self)
+        self._parser = httptools.HttpResponseParser(self)
+        self._is_intact = True
+        self._expiry = asyncio.get_running_loop().call_later(REUSE_SECONDS, self._expire)
+        self._reply, self._received = ReceiverReply(), 0
+        self._ended: asyncio.Future[None] | None = None  # Set only while a reply is awaited.
+        # For https, the proxy is only a tunnel, and the receiver must not see its password.
+        self._target_prefix, self._headers = "", f"Host: {origin.partition('//')[2]}\r\n{_HEADERS}"
+        if proxy and origin.lower().startswith("http:"):
+            self._target_prefix = origin
+            if proxy.user or proxy.password:
+                login = base64.b64encode(f"{proxy.user or ''}:{proxy.password or ''}".encode())
+                self._headers += f"Proxy-Authorization: Basic {login.decode()}\r\n"
 
     @property
-    def status(self) -> int | None:
-        """The latest reply's status, even if aiohttp could not read the rest of that reply."""
-        found = _STATUS_LINE.match(self._connector.start_of_reply)
-        return int(found[1]) if found else None
+    def is_reusable(self) -> bool:
+        return self._is_intact and not self._ended
 
-    async def close(self) -> None:
+    async def post(self, url: str, token: str, body: bytes, reply: ReceiverReply) -> None:
+        """Fill `reply` as it comes, so that a caller who stops waiting keeps its status.
+
+        The URL and the token must have passed `urls.why_unsendable`, so neither has a line break.
+        """
+        # A signature may cover the URL, so nothing in it is rewritten.
+        target = url[len(self.origin) :].partition("#")[0].removeprefix("/")
+        head = (
+            f"POST {self._target_prefix}/{target} HTTP/1.1\r\n{self._headers}"
+            f"Authorization: Bearer {token}\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
+        if self._transport.is_closing():
+            raise NoReply("the receiver closed the connection")
+        self._reply, self._received = reply, 0
+        self._ended = ended = asyncio.get_running_loop().create_future()
+        self._transport.write(head.encode() + body)
+        await ended
+
+    def close(self) -> None:
+        self._expiry.cancel()
         # An orderly close would wait for the receiver to read what we have not sent yet.
-        for each in self._sockets:
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-        await self.session.close()
+        self._transport.abort()
+        self._opened.close()
 
-    def _socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
-        """Check the address that we connect to, since any name can resolve to a link-local one."""
-        family, kind, protocol, _, (host, *_) = address
-        if urls.is_link_local(str(host)):
-            raise LinkLocal(f"the host has the link-local address {host}")
-        self._sockets = [each for each in self._sockets if each.fileno() >= 0]
-        self._sockets.append(socket.socket(family, kind, protocol))
-        return self._sockets[-1]
+    def data_received(self, data: bytes) -> None:
+        if not self._ended:
+            self._break("")  # Nobody asked, so it must not pass for the next request's reply.
+            return
+        self._received += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._break(f"the answer was not HTTP: {error}")
+        if self._ended and (
+            len(self._reply.content) >= MAX_REPLY or self._received > 2 * MAX_REPLY
+        ):
+            self._break("the answer was too long")
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._break("the receiver closed the connection")
+        if self._its_protocol:
+            self._its_protocol.connection_lost(None)  # aiohttp's connector waits for this.
+
+    def on_message_begin(self) -> None:
+        if not self._ended:  # This is a second reply to one request.
+            self._is_intact = False
+
+    def on_status(self, reason: bytes) -> None:
+        if self._note_status():
+            self._reply.reason += reason.decode(errors="replace")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._reply.headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        self._note_status()  # A status line need not have a reason.
+
+    def on_body(self, piece: bytes) -> None:
+        self._reply.content += piece[: MAX_REPLY - len(self._reply.content)]
+
+    def on_message_complete(self) -> None:
+        if self._reply.status:
+            # After a 5xx, a new connection may reach a server that works.
+            is_fine = self._reply.status < 500 and not self._transport.get_write_buffer_size()
+            self._is_intact &= is_fine and self._parser.should_keep_alive()
+            self._end(None)
+
+    def _note_status(self) -> bool:
+        """A reply such as `100 Continue` only comes before the real one."""
+        if is_final := (status := self._parser.get_status_code()) >= 200:
+            self._reply.status = status
+        return is_final
+
+    def _expire(self) -> None:
+        self._is_intact = False
+        if not self._ended:
+            self._transport.abort()
+
+    def _break(self, why: str) -> None:
+        self._is_intact = False
+        self._transport.abort()
+        self._end(NoReply(why))
+
+    def _end(self, error: NoReply | None) -> None:
+        ended, self._ended, self._reply = self._ended, None, ReceiverReply()
+        if not ended or ended.done():
+            return
+        if error:
+            ended.set_exception(error)
+        else:
+            ended.set_result(None)
 
 
 class Pool:
     """Use it inside an event loop, with at most `MOST_OPEN` connections taken at once."""
 
     def __init__(self, tls: ssl.SSLContext | bool) -> None:
-        self._tls, self._resolver = tls, _Resolver()
-        self._open: dict[PooledConnection, None] = {}  # The oldest first.
-        self._idle: dict[str, dict[PooledConnection, None]] = defaultdict(dict)
+        self._connector = aiohttp.TCPConnector(
+            limit=0, ssl=tls, ttl_dns_cache=_NAME_SECONDS, socket_factory=_guarded_socket
+        )
+        self._taken = 0  # With those that are still being opened.
+        self._idle: dict[PooledConnection, None] = {}  # The longest idle first.
+        self._idle_by_origin: dict[str, list[PooledConnection]] = {}
 
-    async def take(self, origin: str) -> PooledConnection:
-        while idle := self._idle.get(origin):
-            connection = next(reversed(idle))
-            self._leave_idle(connection)
-            if time.monotonic() < connection.expires:
-                return connection
-            await self.discard(connection)
-        while len(self._open) >= MOST_OPEN and self._idle:
-            oldest = next(each for each in self._open if each in self._idle.get(each.origin, ()))
-            await self.discard(oldest)
-        connection = PooledConnection(origin, self._tls, self._resolver)
-        self._open[connection] = None
-        return connection
-
-    def give_back(self, connection: PooledConnection) -> None:
-        self._idle[connection.origin][connection] = None
-
-    async def discard(self, connection: PooledConnection) -> None:
-        self._leave_idle(connection)
-        self._open.pop(connection, None)
-        await connection.close()
+    async def post(
+        self, url: str, token: str, body: bytes, proxy: str | None, reply: ReceiverReply
+    ) -> None:
+        origin, connection = urls.origin(url), None
+        self._taken += 1
+        try:
+            connection = self._reuse(origin) or await self._open(origin, proxy)
+            await connection.post(url, token, body, reply)
+        finally:
+            self._taken -= 1
+            if connection and connection.is_reusable:
+                self._idle[connection] = None
+                self._idle_by_origin.setdefault(origin, []).append(connection)
+            elif connection:
+                connection.close()
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self.discard, list(self._open)))
+        while self._idle:
+            self._remove(next(iter(self._idle))).close()
+        await self._connector.close()
 
-    def _leave_idle(self, connection: PooledConnection) -> None:
-        self._idle[connection.origin].pop(connection, None)
-        if not self._idle[connection.origin]:
-            del self._idle[connection.origin]
+    def _reuse(self, origin: str) -> PooledConnection | None:
+        while idle := self._idle_by_origin.get(origin):
+            if (connection := self._remove(idle[-1])).is_reusable:
+                return connection
+            connection.close()
+        return None
 
+    async def _open(self, origin: str, proxy: str | None) -> PooledConnection:
+        while self._idle and len(self._idle) + self._taken > MOST_OPEN:
+            self._remove(next(iter(self._idle))).close()
+        try:
+            address, via = URL(origin), URL(proxy) if proxy else None
+        except ValueError:  # Its message could show the proxy's password.
+            raise aiohttp.InvalidURL("") from None
+        request = aiohttp.ClientRequest("POST", address, proxy=via, loop=asyncio.get_running_loop())
+        opened = await self._connector.connect(request, [], aiohttp.ClientTimeout())
+        if not opened.transport:
+            opened.close()
+            raise NoReply("the receiver closed the connection")
+        return PooledConnection(origin, via, opened)
 
-class _Connector(aiohttp.TCPConnector):
-    """Keeps a reply's first bytes. aiohttp drops the status if, say, a 204 comes with a body."""
-
-    start_of_reply = b""
-    _watched: Any = None
-
-    async def connect(self, *args: Any, **options: Any) -> aiohttp.connector.Connection:
-        self.start_of_reply = b""
-        connection = await super().connect(*args, **options)
-        if connection.protocol is not self._watched:
-            self._watched = connection.protocol
-            receive = self._watched.data_received
-
-            def note_and_receive(data: bytes) -> None:
-                if len(self.start_of_reply) < 16:
-                    self.start_of_reply += data[:16]
-                receive(data)
-
-            self._watched.data_received = note_and_receive
+    def _remove(self, connection: PooledConnection) -> PooledConnection:
+        del self._idle[connection]
+        (others := self._idle_by_origin[connection.origin]).remove(connection)
+        if not others:
+            del self._idle_by_origin[connection.origin]
         return connection
 
 
-class _Resolver(aiohttp.ThreadedResolver):
-    """Connections that open together share one look-up."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._recent: dict[object, asyncio.Task[list[ResolveResult]]] = {}
-
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
-    ) -> list[ResolveResult]:
-        if (name := (host, port, family)) not in self._recent:
-            self._recent[name] = asyncio.create_task(super().resolve(*name))
-            asyncio.get_running_loop().call_later(_NAME_SECONDS, self._recent.pop, name)
-        return await asyncio.shield(self._recent[name])
+def _guarded_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Check the address that we connect to, since any name can resolve to a link-local one."""
+    family, kind, protocol, _, (host, *_) = address
+    if urls.is_link_local(str(host)):
+        raise LinkLocal(f"the host has the link-local address {host}")
+    return socket.socket(family, kind, protocol)

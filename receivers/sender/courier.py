@@ -230,7 +230,7 @@ class Courier:
             if why := callback.what_is_wrong():
                 raise Undelivered(f"not sent: {why}")
             reply = await self._poster.attempt(callback.url, callback.token, callback.body)
-            text = reply.first_line(callback.url, callback.token)
+            text = delivery.first_line(reply, callback.url, callback.token)
         except Exception as error:
             unexpected = Undelivered(f"not sent: {type(error).__name__} raised", retryable=True)
             failure = error if isinstance(error, Undelivered) else unexpected

@@ -11,16 +11,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
-from yarl import URL
 
-from receivers import __version__
 from receivers.contract.sender_rules import FINAL_REFUSALS, is_doubtful
 from receivers.sender import urls
-from receivers.sender.connections import MAX_REPLY, LinkLocal, Pool
+from receivers.sender.connections import LinkLocal, Pool, ReceiverReply
 from receivers.sender.notifier import encode
 from receivers.sender.retries import (
     DEFAULT_POLICY,
@@ -33,27 +31,10 @@ from receivers.support.addresses import is_loopback
 from receivers.support.errors import SetupError
 from receivers.support.text import cut, printable, quote
 
-_HEADERS = {
-    "User-Agent": f"callback-receivers/{__version__}",
-    "Content-Type": "application/json",
-    "Accept-Encoding": "identity",
-}
 _TICK_SECONDS = 0.05
 DOUBTFUL_SECONDS = 15  # Someone is waiting for `deliver`, and a wrong token will not pass.
 
 T = TypeVar("T")
-
-
-class ReceiverReply(NamedTuple):
-    status: int
-    reason: str
-    content: bytearray
-    headers: Mapping[str, str]
-
-    def first_line(self, url: str, token: str) -> str:
-        """The status and the start of the body, without the request's secrets."""
-        line = self.content.decode(errors="replace").strip().partition("\n")[0].strip()
-        return _one_line(f"{self.status} {self.reason}: {line}".rstrip(": "), url, token)
 
 
 class Poster:
@@ -72,7 +53,6 @@ class Poster:
         for pattern in self._allowed_hosts:
             urls.check_pattern(pattern)
         self._tls = _trusting(ca_file) if ca_file else True
-        # aiohttp's own `trust_env` would look the proxy up for each request, in a thread.
         self._proxy = lru_cache(maxsize=1024)(_proxy) if use_proxies else lambda *_: None
 
     async def __aenter__(self) -> Self:
@@ -86,46 +66,20 @@ class Poster:
         """Post once, and return the reply that accepted it. Raises `Undelivered`."""
         if why := urls.why_unsendable(url, token, self._allowed_hosts):
             raise Undelivered(f"not sent: {why}")
-        destination, scheme = urls.destination(url), url.partition(":")[0].lower()
-        connection = await self._pool.take(f"{scheme}://{destination}")
-        reply, is_reusable = None, False
+        reply, proxy = ReceiverReply(), self._proxy(urls.origin(url))
         try:
-            async with (
-                asyncio.timeout(self.policy.timeout),
-                connection.session.post(
-                    _exactly(url),
-                    data=data.encode(),
-                    headers=_HEADERS | {"Authorization": f"Bearer {token}"},
-                    allow_redirects=False,  # A redirect could hand the token to someone else.
-                    proxy=self._proxy(scheme, destination),
-                ) as response,
-            ):
-                reply = ReceiverReply(
-                    response.status, response.reason or "", bytearray(), response.headers
-                )
-                while piece := await response.content.read(MAX_REPLY - len(reply.content)):
-                    reply.content.extend(piece)
-            # After a 5xx, a new connection may reach a server that works.
-            is_reusable = reply.status < 500
+            async with asyncio.timeout(self.policy.timeout):
+                await self._pool.post(url, token, data.encode(), proxy, reply)
         except Exception as error:  # Whatever one receiver provokes must not stop the others.
-            # Once the status has come, it decides, even if the rest of the reply is broken.
-            if reply is None and (status := connection.status):
-                is_broken = isinstance(error, aiohttp.ClientResponseError) and status >= 200
-                reply = ReceiverReply(status, "", bytearray(), {}) if is_broken else None
-            if reply is None:
+            if not reply.status:  # Once the status has come, it decides, even if the rest breaks.
                 raise self._no_reply(error, url, token) from None
-        finally:
-            if is_reusable:
-                self._pool.give_back(connection)
-            else:
-                await self._pool.discard(connection)
         if 200 <= reply.status < 300:
             return reply
-        raise Undelivered(
+        raise Undelivered(  # A redirect is not followed: it could hand the token to someone else.
             _one_line(_refusal(reply), url, token),
             status=reply.status,
             retryable=reply.status not in FINAL_REFUSALS,
-            retry_after=read_retry_after(reply.headers.get("Retry-After", "")),
+            retry_after=read_retry_after(reply.header(b"retry-after")),
         )
 
     def _no_reply(self, error: Exception, url: str, token: str) -> Undelivered:
@@ -141,9 +95,7 @@ class Poster:
             case aiohttp.ClientHttpProxyError():
                 cause = f"the proxy answered {error.status}"
             case aiohttp.ClientResponseError():
-                cause = f"the answer was not HTTP: {error.message}"
-            case aiohttp.ServerDisconnectedError():
-                cause = "the receiver closed the connection"
+                cause = "the proxy's answer was not HTTP"
             case OSError(errno=int(number)):
                 cause = os.strerror(number)
             case TimeoutError():
@@ -182,7 +134,7 @@ def deliver(
         async with Poster(policy, use_proxies=not is_local) as poster:
             while True:
                 try:
-                    return bytes((await poster.attempt(url, token, data)).content)
+                    return (await poster.attempt(url, token, data)).content
                 except Undelivered as failure:
                     elapsed = time.monotonic() - began
                     wait = next_wait(failure, next(attempts), elapsed, policy)
@@ -243,14 +195,6 @@ class _ThreadForEachCall(ThreadPoolExecutor):
         return future
 
 
-def _exactly(url: str) -> URL:
-    """A signature may cover the URL, so nothing in it is rewritten, not even an empty query."""
-    target = URL(url, encoded=True)
-    if not target.raw_query_string and "?" in url.partition("#")[0]:
-        return target.with_path(f"{target.raw_path}?", encoded=True)
-    return target
-
-
 def _trusting(ca_file: str | os.PathLike[str]) -> ssl.SSLContext:
     context = ssl.create_default_context()
     try:
@@ -261,11 +205,17 @@ def _trusting(ca_file: str | os.PathLike[str]) -> ssl.SSLContext:
     return context
 
 
-def _proxy(scheme: str, destination: str) -> str | None:
-    proxy = getproxies_environment().get(scheme)
-    if not proxy or proxy_bypass(destination):
+def _proxy(origin: str) -> str | None:
+    proxy = getproxies_environment().get(origin.partition(":")[0].lower())
+    if not proxy or proxy_bypass(urls.destination(origin)):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def first_line(reply: ReceiverReply, url: str, token: str) -> str:
+    """The status and the start of the body, without the request's secrets."""
+    line = reply.content.decode(errors="replace").strip().partition("\n")[0].strip()
+    return _one_line(f"{reply.status} {reply.reason}: {line}".rstrip(": "), url, token)
 
 
 def _refusal(reply: ReceiverReply) -> str:
@@ -275,7 +225,7 @@ def _refusal(reply: ReceiverReply) -> str:
         match json.loads(reply.content):
             case {"code": str(), "detail": str()} as problem:
                 code, detail = problem["code"], problem["detail"]
-    if 300 <= reply.status < 400 and (location := reply.headers.get("Location")):
+    if 300 <= reply.status < 400 and (location := reply.header(b"location")):
         detail = f'The redirect to "{urls.shown(location, "")}" was not followed.'
     return f"{reply.status} {code}: {detail}" if detail else f"{reply.status} {code}"
 

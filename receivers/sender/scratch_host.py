@@ -15,9 +15,10 @@ from receivers.contract.notice import Ending
 from receivers.contract.rules import PLATFORM_TERMINAL
 from receivers.contract.story import Caller, CrashPoint
 from receivers.sender import delivery
+from receivers.sender.connections import ReceiverReply
 from receivers.sender.courier import Courier
 from receivers.sender.database import OutboxDatabase
-from receivers.sender.delivery import Poster, ReceiverReply
+from receivers.sender.delivery import Poster
 from receivers.sender.outbox import Outbox
 from receivers.sender.retries import Policy, Undelivered
 

@@ -27,11 +27,11 @@ def why_unsendable(url: str, token: str, allowed_hosts: Collection[str] = ()) ->
             return f"the {name} is longer than {MAX_LENGTH:,} characters"
         if " " in text or not (text.isascii() and text.isprintable()):
             return f"the {name} has a space, a control character or a character outside ASCII"
-    if not (origin := _origin(url)):
+    if not (start := origin(url)):
         return "the URL does not start with http:// or https://"
-    if not (address := _host_and_port(origin)):
+    if not (address := _host_and_port(start)):
         return "the URL has no valid host and port"
-    if "@" in origin:
+    if "@" in start:
         return "the URL has a user name or a password, which would replace the run's token"
     if is_link_local(address[0]):
         return f"{address[0]} is a link-local address"
@@ -54,7 +54,7 @@ def is_link_local(host: str) -> bool:
 
 def destination(url: str) -> str:
     """The URL's `host:port`, which is what we mean by one receiver. Empty if it has none."""
-    if not (address := _host_and_port(_origin(url))):
+    if not (address := _host_and_port(origin(url))):
         return ""
     host, port = address
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -103,7 +103,7 @@ def without_secrets(text: str, url: str, token: str) -> str:
     return redact_everywhere(text, token)
 
 
-def _origin(url: str) -> str:
+def origin(url: str) -> str:
     """The URL up to its path. Many notices share it, so what we learn from it is cached."""
     found = _ORIGIN.match(url, 0, MAX_LENGTH)
     return found[0] if found else ""

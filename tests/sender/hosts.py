@@ -156,7 +156,13 @@ class _Handler(BaseHTTPRequestHandler):
         replies = self.server.replies
         reply = replies.pop(0) if len(replies) > 1 else replies[0]
         self.server.requests.append(
-            Request(self.path, dict(self.headers), body, time.time(), self.client_address[1])
+            Request(
+                self.requestline.split()[1],
+                dict(self.headers),
+                body,
+                time.time(),
+                self.client_address[1],
+            )
         )
         reply(self)
 

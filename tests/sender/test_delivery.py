@@ -1,6 +1,7 @@
 """Single attempts and `deliver`, over real sockets."""
 
 import asyncio
+import select
 import socket
 import ssl
 import subprocess
@@ -12,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from receivers.sender import Policy, connections, delivery, urls
-from receivers.sender.delivery import MAX_REPLY, Poster, deliver
+from receivers.sender.connections import MAX_REPLY
+from receivers.sender.delivery import Poster, deliver
 from receivers.sender.retries import Undelivered
 from receivers.support.errors import SetupError
 from tests.helpers import free_port
@@ -35,12 +37,14 @@ def failure(url, policy=QUICK, **options):
     return raised.value
 
 
-@pytest.mark.parametrize("target", ["/a%2fb/../c;d?sig=a%2Bb+c%7e&x=[1]&x=&y=%zz", "/a/../b?"])
+@pytest.mark.parametrize(
+    "target", ["/a%2fb/../c;d?sig=a%2Bb+c%7e&x=[1]&x=&y=%zz", "/a/../b?", "//a"]
+)
 def test_the_request(receiver, target):
     mai = receiver(answer(201, b"thanks"))
     assert attempt(mai.url + target) == b"thanks"
     [request] = mai.requests
-    assert request.target == target
+    assert request.target == target and request.headers["Host"] == mai.url.removeprefix("http://")
     assert request.headers["Authorization"] == f"Bearer {TOKEN}"
     assert request.headers["Content-Type"] == "application/json"
     assert request.headers["User-Agent"].startswith("callback-receivers/")
@@ -81,6 +85,8 @@ def test_a_long_header_does_not_hide_an_acceptance(receiver):
     [
         b"HTTP/1.1 204 No Content\r\nContent-Length: 2\r\n\r\n{}",
         b"HTTP/1.1 204 No Content\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n",
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 204\r\nContent-Length: 2\r\n\r\n{}",
+        b"HTTP/1.0 200 OK\r\n\r\nuntil the end",
         b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nlonger",
         b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nshort",
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nnot a size\r\n",
@@ -115,8 +121,37 @@ class TestConnections:
         first, second, third, fourth = (request.port for request in mai.requests)
         assert first == second == third != fourth
 
-    def test_an_old_one_is_not_reused(self, receiver, monkeypatch):
-        monkeypatch.setattr(connections, "REUSE_SECONDS", 0)
+    @pytest.mark.parametrize("pause", [0, 0.005])
+    def test_a_second_reply_does_not_pass_for_the_next_requests(self, receiver, pause):
+        def twice(handler):
+            reply = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+            for piece in [reply, reply] if pause else [reply * 2]:
+                handler.wfile.write(piece)
+                time.sleep(pause)
+            written.set()
+
+        async def two_attempts():
+            async with Poster(QUICK) as poster:
+                await poster.attempt(mai.url, TOKEN, "{}")
+                await asyncio.to_thread(written.wait, 20)
+                await asyncio.sleep(0.01)
+                await poster.attempt(mai.url, TOKEN, "{}")
+
+        mai, written = receiver(twice, answer(503)), threading.Event()
+        with pytest.raises(Undelivered, match="503"):
+            delivery.run(two_attempts())
+
+    def test_every_request_through_a_proxy_has_its_password(self, receiver, monkeypatch):
+        mai, proxy = receiver(), receiver()
+        monkeypatch.setenv("HTTP_PROXY", proxy.url.replace("//", "//me:p%40w@"))
+        self.post(mai.url, mai.url)
+        assert len({request.port for request in proxy.requests}) == 1
+        assert [each.headers["Proxy-Authorization"] for each in proxy.requests] == [
+            "Basic bWU6cEB3"
+        ] * 2
+
+    def test_an_old_one_is_closed(self, receiver, monkeypatch):
+        monkeypatch.setattr(connections, "REUSE_SECONDS", 0.005)
         mai = receiver()
         self.post(*[mai.url] * 3)
         assert len({request.port for request in mai.requests}) == 3
@@ -144,7 +179,7 @@ def test_an_error_shows_neither_the_token_nor_the_query(receiver):
     assert str(found) == "404 Not Found: Cannot POST /a with <token>: bad <token>"
 
 
-@pytest.mark.parametrize("reply", [unresponsive, endless(b"HTTP/1.1 200 OK\r\nX: ", b"x", 0.02)])
+@pytest.mark.parametrize("reply", [unresponsive, endless(b"", b"HTTP/1.1 102 Wait\r\n\r\n", 0.02)])
 def test_an_attempt_has_one_deadline(receiver, reply):
     found = failure(receiver(reply).url, IMPATIENT)
     assert str(found) == "no reply: timed out after 0.3 s" and found.retryable
@@ -198,7 +233,18 @@ class TestProxies:
         assert mai.requests and not proxy.requests
 
 
-def test_tls_is_verified_and_a_private_ca_can_be_named(receiver, tmp_path):
+def tunnel(handler):
+    """A proxy's answer to CONNECT."""
+    host, port = handler.path.split(":")
+    with socket.create_connection((host, int(port))) as server:
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        other = {server: handler.connection, handler.connection: server}
+        while (ready := select.select(other, [], [], 20)[0]) and (data := ready[0].recv(65536)):
+            other[ready[0]].sendall(data)
+    hang_up(handler)
+
+
+def test_tls_is_verified_and_a_private_ca_can_be_named(receiver, tmp_path, monkeypatch):
     key, certificate = tmp_path / "key.pem", tmp_path / "ca.pem"
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     command += " -addext subjectAltName=IP:127.0.0.1"
@@ -212,6 +258,12 @@ def test_tls_is_verified_and_a_private_ca_can_be_named(receiver, tmp_path):
     assert not mai.requests and attempt(mai.url, ca_file=certificate) == b""
     with pytest.raises(SetupError, match="no PEM certificate"):
         Poster(ca_file=key)
+
+    proxy = receiver(tunnel)
+    monkeypatch.setenv("HTTPS_PROXY", proxy.url.replace("//", "//me:pw@"))
+    attempt(f"{mai.url}/a", ca_file=certificate)
+    assert proxy.requests[0].headers["Proxy-Authorization"] == "Basic bWU6cHc="
+    assert mai.requests[1].target == "/a" and "Proxy-Authorization" not in mai.requests[1].headers
 
 
 class TestDeliver:

@@ -3,6 +3,7 @@
 import json
 import time
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -14,7 +15,8 @@ from receivers.sender.connections import MOST_OPEN
 from receivers.sender.health import OutboxHealth
 from receivers.sender.heartbeat import Worker
 from receivers.sender.notifier import encode, is_due, notice
-from receivers.sender.places import PER_DESTINATION, room
+from receivers.sender.places import PER_DESTINATION, Places, room
+from receivers.sender.queue import Claim
 from receivers.sender.retries import DEFAULT_POLICY, Undelivered, next_wait, read_retry_after
 from receivers.support.errors import SetupError
 from tests.sender.hosts import TOKEN, failed
@@ -201,6 +203,23 @@ def test_over_a_hundred_receivers_must_hang_before_another_has_no_room():
         taken.append(places)
     assert len(taken) > 150 and taken[0] == PER_DESTINATION and sum(taken) == MOST_OPEN
     assert room(PER_DESTINATION, PER_DESTINATION) == 0
+
+
+@pytest.mark.parametrize(("was_quick", "wanted"), [(True, 500), (False, 100)])
+def test_only_a_quick_destination_gets_claims_ahead_and_never_more_attempts(was_quick, wanted):
+    def claim_and_start(count):
+        assert places.wanted() == {"mai:80": count}
+        places.add(
+            [Claim(SimpleNamespace(destination="mai:80"), 1, 0, 0)] * count, {"mai:80": count}
+        )
+        return list(places.fill())
+
+    places = Places()
+    places.due["mai:80"] = None
+    for claim in claim_and_start(PER_DESTINATION):
+        places.free(claim, was_quick=was_quick)
+    assert len(claim_and_start(wanted)) == PER_DESTINATION
+    assert len(places.give_up()) == wanted - PER_DESTINATION
 
 
 WORKING, FAILING = Worker("a", 1, True, "long ago"), Worker("b", 1, False, "disk full")
