@@ -40,7 +40,8 @@ MISTAKES = [
 
 
 def rows(folder, rounds):
-    yield "check-sender with the reference sender, s", "<= 45", [seconds(REFERENCE, "--strict")]
+    yield "check-sender with the reference sender, s", "<= 45", [seconds(REFERENCE)]
+    yield "the same with --strict, s", "<= 45", [seconds(REFERENCE, "--strict")]
     generated = seconds(REFERENCE, "--strict", "--exhaustive", "--only=gen-*", "--settle=0")
     yield "its 600 generated stories, with --settle 0, s", "", [generated]
     if shutil.which("node"):
