@@ -11,6 +11,8 @@ from receivers.support.tokens import redact_everywhere
 
 TASK_STATES = ("done", "failed", "cancelled")
 UNKNOWN = "unknown"
+HUGE_END = 64 * 1024  # Of a longer summary, the worker reads this many characters at each end.
+_CUT = "\n… (the middle was cut) …\n"
 
 # In bytes of JSON. Together they keep a body under 64 KiB, with room for the ids.
 _SUMMARY_BYTES = 56 * 1024
@@ -38,6 +40,8 @@ def diagnostic(name: str, text: str | None, token: str) -> str:
     if not text or text.isspace():
         return UNKNOWN  # diagnostics: each must be non-empty text.
     limit = _SUMMARY_BYTES if name == "terminal_summary" else _WORD_BYTES
+    if len(text) == 2 * HUGE_END:
+        text = _joined(text[:HUGE_END], text[HUGE_END:], token)
     # no-secrets: a stack trace may quote a request. Mask first, or a cut could split the token.
     return _shortened(redact_everywhere(storable(text), token), limit)
 
@@ -53,6 +57,12 @@ def storable(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
+def _joined(start: str, end: str, token: str) -> str:
+    """no-secrets: the database cut between these two ends, perhaps through the token."""
+    start, end = (redact_everywhere(each, token) for each in (start, end))
+    return start[: max(len(start) - len(token), 0)] + _CUT + end[len(token) :]
+
+
 def _shortened(text: str, limit: int) -> str:
     """Keep both ends: a log starts with what was tried, and ends with what went wrong."""
     if len(text) * 12 < limit:  # In JSON, no character takes more than 12 bytes.
@@ -60,5 +70,5 @@ def _shortened(text: str, limit: int) -> str:
     short, kept = text, min(len(text), limit) // 2
     while len(short) > limit or len(json.dumps(short)) > limit:
         kept = kept * 9 // 10
-        short = f"{text[:kept]}\n… (the middle was cut) …\n{text[-kept:]}"
+        short = text[:kept] + _CUT + text[-kept:]
     return short

@@ -34,9 +34,8 @@ from receivers.sender import urls
 from receivers.sender.callback import StoredCallback, key
 from receivers.sender.database import OutboxDatabase
 from receivers.sender.intake import Row
-from receivers.sender.notifier import storable
+from receivers.sender.notifier import HUGE_END, storable
 from receivers.sender.tables import Now
-from receivers.support.tokens import HIDDEN
 
 if TYPE_CHECKING:
     Query = Select[*tuple[Any, ...]]  # SQLAlchemy 2.0 cannot evaluate this.
@@ -47,7 +46,6 @@ PAGE = 500
 _PAGE_BYTES = 2 * 1024 * 1024  # A page has at least one row, whatever its size.
 LATEST_TIME = 32_503_680_000  # The year 3000.
 _MOST_ATTEMPTS = 1_000_000
-_SUMMARY_END = 256 * 1024
 _NOW = select(Now())
 _EMPTY = literal_column("''", Text)
 
@@ -132,21 +130,10 @@ class RowStore:
         columns |= {
             "id": row.id,
             "created_at": func.coalesce(seconds(row.created_at), Now()),
-            "summary": self._both_ends(columns["summary"], columns["token"]),
+            "summary": func.coalesce(_both_ends(text(row.summary)), _EMPTY),
             "body": text(row.body),
         }
         return select(*columns.values()).where(self.among(row.id, "ids"))
-
-    def _both_ends(
-        self, summary: ColumnElement[str], token: ColumnElement[str]
-    ) -> ColumnElement[str]:
-        """A huge summary is mostly cut anyway, and to read it whole would fill our memory."""
-        masked = func.replace(summary, token, HIDDEN, type_=Text)  # A cut must not split it.
-        last = func.length(masked) - _SUMMARY_END + 1
-        ends = func.substr(masked, 1, _SUMMARY_END).concat(func.substr(masked, last))
-        is_huge = self.size(summary) > 2 * _SUMMARY_END
-        cut = case((func.length(masked) > 2 * _SUMMARY_END, ends), else_=masked)
-        return case((is_huge, cut), else_=summary)
 
     @cached_property
     def _known_queued(self) -> Query:
@@ -228,6 +215,13 @@ def attempts(count: ColumnElement[Any]) -> ColumnElement[int]:
 
 def text(value: ColumnElement[Any]) -> ColumnElement[str]:
     return cast(value, Text)
+
+
+def _both_ends(summary: ColumnElement[str]) -> ColumnElement[str]:
+    """A huge summary is mostly cut anyway, and to read it whole would fill our memory."""
+    length = func.length(summary)
+    ends = func.substr(summary, 1, HUGE_END).concat(func.substr(summary, length - HUGE_END + 1))
+    return case((length > 2 * HUGE_END, ends), else_=summary)
 
 
 def _oldest_first(rows: Iterable[Sequence[Any]]) -> list[StoredCallback]:

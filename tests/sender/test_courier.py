@@ -110,7 +110,7 @@ def test_a_huge_summary_is_not_read_whole_and_no_part_of_a_token_is_left(host, q
     queue.take_in_all()
     plain, tokens = (json.loads(each.body)["terminal_summary"] for each in host.rows())
     assert plain.startswith("START失") and plain.endswith("失END") and "was cut" in plain
-    assert tokens == f"START{'<token>' * 500}END"
+    assert "was cut" in tokens and "t0" not in tokens and "0ken" not in tokens
 
 
 def test_large_bodies_are_taken_a_few_at_a_time(host, queue):
