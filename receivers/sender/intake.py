@@ -48,7 +48,7 @@ class IntakePlan:
         for callback in known:
             self._by_task[callback.task_id].append(callback)
 
-    def take(self, row: Row, locked: Collection[int] = ()) -> bool:
+    def take(self, row: Row, locked: Collection[int | None] = ()) -> bool:
         """Apply one row. False if it must wait, because its run's callback is `locked`."""
         earlier = self._earlier(row)
         if earlier and earlier.id in locked:

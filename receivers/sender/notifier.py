@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Mapping
+from typing import get_args
 
+from receivers.contract.lifecycle import TaskState
 from receivers.contract.notice import Ending, body
 from receivers.contract.rules import DIAGNOSTIC_FIELDS
 from receivers.support.text import quote
 from receivers.support.tokens import redact_everywhere
 
-TASK_STATES = ("done", "failed", "cancelled")
+TASK_STATES = get_args(TaskState)
 UNKNOWN = "unknown"
 HUGE_END = 64 * 1024  # Of a longer summary, the worker reads this many characters at each end.
 _CUT = "\n… (the middle was cut) …\n"

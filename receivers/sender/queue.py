@@ -106,9 +106,10 @@ class Queue:
         bound = {"last": page[-1].id if has_more else 2**63 - 1}
         waiting = set(map(tuple, connection.execute(self._skipped, mine | bound)))
         known = self._rows.known(connection, page)
-        queued = {each.id: each for each in known if each.id is not None}
-        ours = self._lock(connection, list(queued.values()))
-        plan, locked, taken = IntakePlan(known, rows.now(connection)), queued.keys() - ours, []
+        queued = [each for each in known if each.id is not None]
+        ours = self._lock(connection, queued)
+        locked = {each.id for each in queued if (each.id, each.lease) not in ours}
+        plan, taken = IntakePlan(known, rows.now(connection)), []
         for row in page:
             run = (row.task_id, row.caller_run_id)
             if run not in waiting and plan.take(row, locked):
@@ -162,7 +163,7 @@ class Queue:
         delivered, failed, others = [], [], []
         for outcome in outcomes:
             callback, is_delivered, status, text, wait = outcome
-            if ours.get(callback.id) != callback.lease:
+            if (callback.id, callback.lease) not in ours:
                 others.append(outcome)
             elif is_delivered:
                 callback.last_status, callback.last_outcome, callback.ended_at = status, text, now
@@ -201,15 +202,14 @@ class Queue:
             for each in starmap(StoredCallback, held.all())
         ]
 
-    def _lock(
-        self, connection: Connection, read: Sequence[StoredCallback]
-    ) -> dict[int | None, object]:
-        """Lock the rows that are free and that nobody has claimed since we read them."""
+    def _lock(self, connection: Connection, read: Sequence[StoredCallback]) -> set[tuple[Any, ...]]:
+        """Lock the rows that are free, and return the id and the lease of each.
+
+        If a lease is not the one that we read, someone has claimed that row since.
+        """
         if not read:
-            return {}
-        as_read = {(callback.id, callback.lease) for callback in read}
-        locked = connection.execute(self._leases_locked, {"ids": self._ids(read)})
-        return {id: lease for id, lease in locked.all() if (id, lease) in as_read}
+            return set()
+        return set(map(tuple, connection.execute(self._leases_locked, {"ids": self._ids(read)})))
 
     def _ids(self, callbacks: Sequence[StoredCallback]) -> str:
         return self._rows.listed(callback.id for callback in callbacks)

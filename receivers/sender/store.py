@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import starmap
 from typing import Any, Literal, Self
 
-from sqlalchemy import URL, ColumnElement, Delete, Engine, Update, func, select, true
+from sqlalchemy import URL, ColumnElement, Delete, Engine, Table, Update, false, func, select
 
 from receivers.contract.notice import Ending
 from receivers.sender import heartbeat, rows, urls
@@ -15,6 +15,8 @@ from receivers.sender.intake import IntakePlan, Row
 from receivers.sender.notifier import storable
 from receivers.sender.queue import Queue
 from receivers.sender.tables import Now
+
+Condition = ColumnElement[bool]
 
 
 def open_outbox(database: str | URL | Engine, *, schema: str | None = None) -> "OutboxStore":
@@ -75,23 +77,21 @@ class OutboxStore:
         self.database.verify(is_primary=True)
         intake, queue, _, _, old = self._tables
         is_sent = intake.c.body.is_not(None) | intake.c.state.is_distinct_from("done")
-        parts = [
-            (intake, is_sent, ~true()),
-            *((each, each.c.due_at.is_not(None), each.c.due_at.is_(None)) for each in (old, queue)),
-        ]
+
+        def count(table: Table, is_pending: Condition, is_dead: Condition) -> rows.Query:
+            age = Now() - rows.seconds(table.c.created_at)
+            return select(
+                func.count().filter(is_pending),
+                func.count().filter(is_dead),
+                func.count().filter(is_pending, age >= overdue_after),
+                func.max(age).filter(is_pending),
+            )
+
+        queries = [count(intake, is_sent, false())]
+        for table in (old, queue):
+            queries.append(count(table, table.c.due_at.is_not(None), table.c.due_at.is_(None)))
         with self.database.transaction(writes=False) as connection:
-            counts = [
-                connection.execute(
-                    select(
-                        func.count().filter(is_pending),
-                        func.count().filter(is_dead),
-                        func.count().filter(is_pending, age >= overdue_after),
-                        func.max(age).filter(is_pending),
-                    )
-                ).one()
-                for table, is_pending, is_dead in parts
-                for age in [Now() - rows.seconds(table.c.created_at)]
-            ]
+            counts = [connection.execute(query).one() for query in queries]
         pending, dead, overdue, ages = zip(*counts, strict=True)
         oldest = max((age for age in ages if age is not None), default=None)
         found = OutboxHealth(
@@ -101,8 +101,8 @@ class OutboxStore:
             return found
         return found._replace(unrecorded_trouble=heartbeat.unrecorded_trouble(self.database))
 
-    def _plans(self, *conditions: ColumnElement[bool]) -> Iterator[IntakePlan]:
-        further: list[ColumnElement[bool]] = []
+    def _plans(self, *conditions: Condition) -> Iterator[IntakePlan]:
+        further: list[Condition] = []
         while True:
             with self.database.transaction(writes=False) as connection:
                 page, has_more = self._rows.intake_page(connection, *conditions, *further)
@@ -110,7 +110,7 @@ class OutboxStore:
             for row in page:
                 plan.take(row)
             yield plan
-            if not (has_more and page):
+            if not has_more:
                 return
             further = [self._tables.intake.c.id > page[-1].id]
 

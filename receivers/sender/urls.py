@@ -90,17 +90,21 @@ def shown(url: str, token: str) -> str:
 
 
 def without_query(text: str, url: str) -> str:
-    query = url.partition("?")[2].partition("#")[0]
+    query = _query(url)
     return redact_everywhere(text.replace(f"?{query}", ""), query) if query else text
 
 
 def without_secrets(text: str, url: str, token: str) -> str:
     """A reply or an error may quote the request, and a query may hold a signature."""
-    if query := url.partition("?")[2].partition("#")[0]:
+    if query := _query(url):
         text = without_query(text, url)
         values = [pair.partition("=")[2] or pair for pair in query.split("&")]
         text = redact(text, *values, *map(unquote, values))
     return redact_everywhere(text, token)
+
+
+def _query(url: str) -> str:
+    return url.partition("?")[2].partition("#")[0]
 
 
 def origin(url: str) -> str:
